@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV   ?= .venv
+BIN    := $(VENV)/bin
+PIP    := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+LOCK   := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra aws
+
+.PHONY: run demo test test-stack lint format bench soak lock
+
+run: $(VENV)/.runtime $(VENV)/.vocabulary-tried
+	@$(BIN)/tokentach serve $(ARGS)
+
+demo: $(VENV)/.runtime
+	@$(BIN)/tokentach demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --ignore=tests/stack --numprocesses=3 $(ARGS)
+
+test-stack: $(VENV)/.dev
+	$(BIN)/pytest tests/stack $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.overhead $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+lock: $(VENV)/.runtime
+	$(PIP) uv
+	$(LOCK) pyproject.toml --group dev --output-file requirements/dev.txt
+	$(LOCK) pyproject.toml --constraint requirements/dev.txt --output-file requirements/runtime.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tokentach needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime $(VENV)/.dev: $(VENV)/.%: requirements/%.txt pyproject.toml | $(BIN)/python
+	$(PIP) --requirement $< --editable .
+	@touch $@
+
+# Without the vocabulary the proxy still runs, so one try is enough.
+$(VENV)/.vocabulary-tried: | $(VENV)/.runtime
+	@$(BIN)/tokentach vocabulary || echo "Going on without the vocabulary."
+	@touch $@

@@ -1,0 +1,3 @@
+from tokentach.cli import main
+
+main(prog_name="tokentach")

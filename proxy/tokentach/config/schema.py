@@ -1,0 +1,92 @@
+"""Every setting, with its type and default. The YAML file has exactly this shape."""
+
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+Positive = Annotated[float, Meta(gt=0, le=1e9, description="a number above 0")]
+NotNegative = Annotated[float, Meta(ge=0, le=1e9, description="a number, 0 or more")]
+Count = Annotated[int, Meta(ge=1, le=2**40, description="a whole number, 1 or more")]
+
+MIB: Final = 1024 * 1024
+
+
+def _ten_per_decade(low: float, high: float) -> list[float]:
+    # Coarser buckets blur p95 by more than the gap between a busy and a quiet hour.
+    steps = (1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8)
+    bounds = (round(step * 10.0**power, 6) for power in range(-2, 4) for step in steps)
+    return [bound for bound in bounds if low <= bound <= high]
+
+
+class Objectives(Struct, frozen=True):
+    """A field that is None is inherited: from the model, then the route, then the top level."""
+
+    ttft_seconds: Positive | None = None
+    output_tps: Positive | None = None
+
+
+class Price(Struct, frozen=True):
+    """Per million tokens. Cache reads and writes cost the same as input unless they are given."""
+
+    input: NotNegative
+    output: NotNegative = 0
+    cache_read: NotNegative | None = None
+    cache_write: NotNegative | None = None
+
+
+class ModelSettings(Struct, frozen=True):
+    objectives: Objectives = Objectives()
+
+
+class RouteSettings(Struct, frozen=True):
+    upstream: str
+    provider: str | None = None
+    region: str | None = None
+    conditions: dict[str, str] = {}
+    objectives: Objectives = Objectives()
+    ca_file: str | None = None
+    resend: bool = True
+    aws_sign: bool = False
+    aws_sign_allow_remote: bool = False
+
+
+class TlsSettings(Struct, frozen=True):
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+class MetricsSettings(Struct, frozen=True):
+    max_models: Count = 32
+    time_buckets: tuple[Positive, ...] = tuple(_ten_per_decade(0.02, 1_000))
+    speed_buckets: tuple[Positive, ...] = tuple(_ten_per_decade(1, 5_000))
+
+
+class Limits(Struct, frozen=True):
+    max_in_flight: Count = 4096
+    header_bytes: Count = 64 * 1024
+    header_count: Count = 256
+    inspect_bytes: Count = 16 * MIB
+    inspect_total_bytes: Count = 64 * MIB
+    connect_seconds: Positive = 10
+    upstream_silence_seconds: Positive = 15 * 60
+    client_silence_seconds: Positive = 2 * 60
+    accept_after_signal_seconds: NotNegative = 0
+    drain_seconds: NotNegative = 25
+    flush_seconds: NotNegative = 3
+
+
+class Settings(Struct, frozen=True):
+    listen: str = "127.0.0.1:8642"
+    admin_listen: str = "127.0.0.1:9642"
+    request_log: str = "-"
+    instance: str | None = None
+    upstream: str | None = None
+    builtin_routes: bool = True
+    routes: dict[str, RouteSettings] = {}
+    objectives: Objectives = Objectives()
+    models: dict[str, ModelSettings] = {}
+    prices: dict[str, Price] = {}
+    tokenizer: bool = True
+    tls: TlsSettings = TlsSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    limits: Limits = Limits()

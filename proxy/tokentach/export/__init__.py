@@ -1,0 +1,1 @@
+"""Records to Prometheus metrics, spans and the request log."""

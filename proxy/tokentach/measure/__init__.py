@@ -1,0 +1,1 @@
+"""Stamped events to a record. Nothing here does I/O or reads a clock."""

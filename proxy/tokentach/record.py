@@ -1,0 +1,107 @@
+"""The request record: the one source of every metric, span and log line.
+
+Its JSON form is the request log's format. Logs outlive releases, so a field keeps its name and meaning,
+and a new field has a default.
+"""
+
+from datetime import UTC, datetime
+from typing import Final, Literal
+
+import msgspec
+
+FORMAT_VERSION: Final = 1
+
+Operation = Literal["chat", "text_completion", "generate_content", "embeddings", "other"]
+GENERATION_OPERATIONS: Final[tuple[Operation, ...]] = ("chat", "text_completion", "generate_content")
+
+Outcome = Literal[
+    "ok",
+    "http_error",
+    "provider_error",
+    "truncated",
+    "client_closed",
+    "unreachable",
+    "timeout",
+    "refused",
+    "shutdown",
+]
+Reasoning = Literal["none", "full", "summary", "hidden"]
+SkipReason = Literal["not_streamed", "no_content", "burst", "slow_client", "incomplete", "unreadable"]
+
+
+class Record(msgspec.Struct, kw_only=True):
+    """One request. None means unknown, never zero."""
+
+    v: int = FORMAT_VERSION
+    time: str
+
+    instance: str | None = None
+    route: str | None = None  # None when the request named no route
+    provider: str | None = None
+    region: str | None = None
+    conditions: dict[str, str] = {}
+    operation: Operation = "other"
+    dialect: str | None = None
+
+    request_model: str | None = None
+    response_model: str | None = None
+    service_tier: str | None = None
+    request_stream: bool | None = None
+    stream: bool = False
+    tools: bool | None = None
+    retry: bool = False
+    resent: bool = False
+    reasoning: Reasoning | None = None
+
+    status: int | None = None  # what the client was sent
+    outcome: Outcome
+    error_type: str | None = None
+    finish_reasons: list[str] | None = None
+
+    input_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    answer_chars: int | None = None
+    input_estimated: bool = False
+    output_estimated: bool = False
+    speed_estimated: bool = False
+
+    connect_s: float | None = None
+    first_byte_s: float | None = None
+    first_chunk_s: float | None = None
+    ttft_s: float | None = None
+    first_answer_s: float | None = None
+    duration_s: float | None = None
+    longest_stall_s: float | None = None
+    longest_stall_at_s: float | None = None  # when that stall began
+
+    output_tps: float | None = None
+    e2e_tps: float | None = None
+    chars_per_s: float | None = None
+    speed_skipped: SkipReason | None = None
+    chunks: int | None = None
+    objective_met: bool | None = None  # None when the request says nothing about the objective
+
+    in_flight: int | None = None  # this request included
+    cost: float | None = None
+    request_id: str | None = None
+    response_id: str | None = None
+    trace_id: str | None = None
+
+
+def format_time(epoch_seconds: float) -> str:
+    """RFC 3339 in UTC with milliseconds, as `Record.time` holds it."""
+    moment = datetime.fromtimestamp(epoch_seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+PROMPT_SIZES: Final = (("0-1k", 1_000), ("1k-8k", 8_000), ("8k-32k", 32_000), ("32k+", float("inf")))
+
+
+def prompt_size(input_tokens: int | None) -> str:
+    """The size class of a prompt. Each class holds its lower bound."""
+    if input_tokens is None:
+        return "unknown"
+    return next(name for name, below in PROMPT_SIZES if input_tokens < below)

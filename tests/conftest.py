@@ -1,0 +1,17 @@
+import os
+
+import pytest
+
+from tests.support.programs import Unavailable
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A missing program skips its tests and says why. In CI it fails them, so that none goes unrun."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(Unavailable) and not os.environ.get("CI"):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1] + 1, f"Not run: {call.excinfo.value}")
+    return report
