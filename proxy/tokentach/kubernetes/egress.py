@@ -1,0 +1,149 @@
+"""Keeps the pod's way out working: the sidecar now makes the calls that the application made."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Final
+
+from tokentach.errors import UserError
+from tokentach.kubernetes.changes import Changes
+from tokentach.kubernetes.options import Options
+from tokentach.kubernetes.workloads import Object, Workload, declared_variable, env_sources, literal_value
+
+_PROXIES: Final = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
+_EXEMPTIONS: Final = ("NO_PROXY", "no_proxy")
+_LOOPBACK: Final = ("127.0.0.1", "localhost")
+_CA_BUNDLES: Final = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_REFERENCE: Final = re.compile(r"\$\(([^)]+)\)")
+
+
+@dataclass
+class Egress:
+    """What the sidecar takes over from the application."""
+
+    env: list[Object] = field(default_factory=list)
+    mounts: list[Object] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def carry_egress(workload: Workload, containers: list[Object], options: Options, changes: Changes) -> Egress:
+    """Copies proxy and CA settings for the sidecar, and exempts loopback in the given containers."""
+    egress = Egress()
+    settings = [_proxy_settings(workload, container, options) for container in containers]
+    for container, own in zip(containers, settings, strict=True):
+        unseen = workload.unseen_sources(container)
+        if own:
+            if egress.env and _by_name(own) != _by_name(egress.env):
+                raise UserError(
+                    f"{workload}: container {container['name']} has other egress proxy settings than the "
+                    "rest, and the sidecar can follow only one. Make them agree, or choose with --container."
+                )
+            egress.env = own
+            _exempt_loopback(workload, container, changes)
+        elif unseen:
+            egress.notes.append(
+                f"{container['name']}: if {' or '.join(unseen)} sets HTTPS_PROXY or HTTP_PROXY, "
+                f"add --egress-from {unseen[0]}."
+            )
+    if egress.env:
+        egress.notes.append("the sidecar uses the pod's egress proxy; loopback is exempt from it.")
+    _carry_ca_bundle(workload, containers, egress)
+    return egress
+
+
+def _by_name(entries: list[Object]) -> dict[str, Object]:
+    return {entry["name"]: entry for entry in entries}
+
+
+def _proxy_settings(workload: Workload, container: Object, options: Options) -> list[Object]:
+    """The container's proxy variables, each after those that it refers to. Empty if it has no proxy."""
+    found: dict[str, Object] = {}
+    unseen = workload.unseen_sources(container)
+
+    def add(name: str, entry: Object | None, seen: tuple[str, ...] = ()) -> None:
+        if entry is None or name in found or name in seen:
+            return
+        for other in _REFERENCE.findall(entry.get("value") or ""):
+            referred = workload.variable(container, other) or _from_flag(container, other, options)
+            if referred is None and name not in _EXEMPTIONS and unseen:
+                raise UserError(
+                    f"{workload}, container {container['name']}: {name} refers to $({other}), which the "
+                    f"sidecar needs too. Name its source: --egress-from {unseen[0]}."
+                )
+            add(other, referred, (*seen, name))
+        found[name] = dict(entry)
+
+    for name in (*_PROXIES, *_EXEMPTIONS):
+        add(name, workload.variable(container, name) or _from_flag(container, name, options))
+    proxies = {name: literal_value(found[name]) for name in _PROXIES if name in found}
+    if all(value == "" for value in proxies.values()):
+        return []
+    if not any(name.upper() != "ALL_PROXY" for name in proxies):
+        # The sidecar reads the variable of each scheme, not the one for all.
+        name = next(iter(proxies))
+        found |= {each: {"name": each, "value": f"$({name})"} for each in ("HTTPS_PROXY", "HTTP_PROXY")}
+    else:
+        proxies = {name: value for name, value in proxies.items() if name.upper() != "ALL_PROXY"}
+    for name, value in proxies.items():
+        if value and value.lower().startswith("socks"):
+            raise UserError(
+                f"{workload}, container {container['name']}: {name} is a SOCKS proxy, which the sidecar "
+                "cannot use. Give the container an HTTP proxy in HTTPS_PROXY."
+            )
+    return list(found.values())
+
+
+def _from_flag(container: Object, name: str, options: Options) -> Object | None:
+    for kind, source, prefix in env_sources(container):
+        if (kind, source) == options.egress_from and name.startswith(prefix):
+            reference = {"name": source, "key": name.removeprefix(prefix), "optional": True}
+            return {"name": name, "valueFrom": {f"{kind}KeyRef": reference}}
+    return None
+
+
+def _exempt_loopback(workload: Workload, container: Object, changes: Changes) -> None:
+    """Extends the lists that exist. Programs differ in which spelling wins, so a new list gets both."""
+    loopback = ",".join(_LOOPBACK)
+    known = [name for name in _EXEMPTIONS if workload.variable(container, name)]
+    if not known:
+        # Kubernetes expands $(NAME) from `envFrom` too. If NAME is unset the text stays, and matches no host.
+        hidden = "$(NO_PROXY),$(no_proxy)," if workload.unseen_sources(container) else ""
+        for name in _EXEMPTIONS:
+            changes.set_variable(container, name, hidden + loopback)
+    for name in known:
+        entry = declared_variable(container, name)
+        if entry is None:
+            changes.set_variable(container, name, f"$({name}),{loopback}")
+        elif entry.get("valueFrom"):
+            changes.copy_variable(container, entry, f"ORIGINAL_{name}")
+            changes.set_variable(container, name, f"$(ORIGINAL_{name}),{loopback}")
+        else:
+            value = entry.get("value") or ""
+            listed = {host.strip() for host in value.split(",")}
+            if listed != {"*"} and (missing := [host for host in _LOOPBACK if host not in listed]):
+                changes.set_variable(container, name, ",".join(filter(None, (value.rstrip(", "), *missing))))
+
+
+def _carry_ca_bundle(workload: Workload, containers: list[Object], egress: Egress) -> None:
+    for container in containers:
+        for name in _CA_BUNDLES:
+            if (entry := workload.variable(container, name)) is None:
+                continue
+            path = PurePosixPath(literal_value(entry) or "")
+            mounts = [
+                each for each in container.get("volumeMounts") or () if path.is_relative_to(each["mountPath"])
+            ]
+            if mounts:
+                mount = max(mounts, key=lambda each: len(each["mountPath"]))
+                # Elsewhere than in the application, so that it hides none of the image's own certificates.
+                place = PurePosixPath("/etc/tokentach-ca")
+                kept = {key: mount[key] for key in ("name", "subPath") if key in mount}
+                egress.mounts.append(kept | {"mountPath": str(place), "readOnly": True})
+                bundle = place / path.relative_to(mount["mountPath"])
+                egress.env.append({"name": "SSL_CERT_FILE", "value": str(bundle)})
+                egress.notes.append(f"the sidecar trusts the certificates in {path}.")
+                return
+            egress.notes.append(
+                f"{container['name']}: the sidecar cannot reach the file that {name} names. If the provider "
+                "needs it, give the route a `ca_file` in a --config-map."
+            )
