@@ -27,11 +27,6 @@ BASE_URL_VARIABLES: Final = frozenset(
 # A signature covers the host, so these cannot simply be pointed elsewhere.
 SIGNED_VARIABLES: Final = frozenset({"AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL"})
 
-_PROVIDER_BY_HOST_SUFFIX: Final = {
-    ".openai.azure.com": "azure.ai.openai",
-    ".services.ai.azure.com": "azure.ai.inference",
-    "aiplatform.googleapis.com": "gcp.vertex_ai",
-}
 _DEFAULT_PORTS: Final = {"http": 80, "https": 443}
 _OLLAMA_PORT: Final = 11434
 _MAX_NAME_LENGTH: Final = 56
@@ -47,11 +42,6 @@ class BaseUrl(NamedTuple):
     def origin(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{self.scheme}://{host}" + (f":{self.port}" if self.port else "")
-
-    @property
-    def provider(self) -> str | None:
-        suffixes = _PROVIDER_BY_HOST_SUFFIX.items()
-        return next((provider for suffix, provider in suffixes if self.host.endswith(suffix)), None)
 
     def __str__(self) -> str:
         return self.origin + self.path

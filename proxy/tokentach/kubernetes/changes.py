@@ -34,7 +34,8 @@ class Changes:
         if entry is None:
             self._field(container, "env", [], container["name"]).append({"name": name, "value": value})
         else:
-            was = {key: entry.pop(key) for key in list(entry) if key != "name"}
+            was = {key: entry[key] for key in entry if key != "name"}
+            entry.pop("valueFrom", None)
             entry["value"] = value
         self._undo.env.setdefault(container["name"], {})[name] = _VariableChange(value, was)
 
@@ -62,7 +63,7 @@ class Changes:
 
     def finish(self) -> None:
         annotations = self._field(self._field(self._pod, "metadata", {}), "annotations", {})
-        annotations[UNDO_ANNOTATION] = msgspec.json.encode(self._undo, order="sorted").decode()
+        annotations[UNDO_ANNOTATION] = msgspec.json.encode(self._undo).decode()
 
     def _field(self, parent: Object, key: str, new: Any, owner: str = "") -> Any:
         if not parent.get(key):
@@ -120,5 +121,6 @@ def _restore_variable(container: Object, name: str, change: _VariableChange) -> 
     if change.was is None:
         container["env"].remove(entry)
     else:
-        entry.pop("value", None)
+        if "value" not in change.was:
+            entry.pop("value", None)
         entry.update(change.was)

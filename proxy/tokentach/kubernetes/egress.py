@@ -56,41 +56,52 @@ def _by_name(entries: list[Object]) -> dict[str, Object]:
 
 
 def _proxy_settings(workload: Workload, container: Object, options: Options) -> list[Object]:
-    """The container's proxy variables, each after those that it refers to. Empty if it has no proxy."""
+    """The sidecar's proxy variables, each after those that it refers to. Empty if there is no proxy."""
     found: dict[str, Object] = {}
     unseen = workload.unseen_sources(container)
 
-    def add(name: str, entry: Object | None, seen: tuple[str, ...] = ()) -> None:
-        if entry is None or name in found or name in seen:
-            return
-        for other in _REFERENCE.findall(entry.get("value") or ""):
-            referred = workload.variable(container, other) or _from_flag(container, other, options)
-            if referred is None and name not in _EXEMPTIONS and unseen:
-                raise UserError(
-                    f"{workload}, container {container['name']}: {name} refers to $({other}), which the "
-                    f"sidecar needs too. Name its source: --egress-from {unseen[0]}."
-                )
-            add(other, referred, (*seen, name))
-        found[name] = dict(entry)
+    def add(name: str, referrers: tuple[str, ...] = ()) -> None:
+        entry = workload.variable(container, name) or _from_flag(container, name, options)
+        if entry is None and referrers and referrers[0] in _PROXIES and unseen:
+            raise UserError(
+                f"{workload}, container {container['name']}: {referrers[-1]} refers to $({name}), which the "
+                f"sidecar needs too. Name its source: --egress-from {unseen[0]}."
+            )
+        if entry is not None and name not in found and name not in referrers:
+            for other in _REFERENCE.findall(entry.get("value") or ""):
+                add(other, (*referrers, name))
+            found[name] = dict(entry)
 
     for name in (*_PROXIES, *_EXEMPTIONS):
-        add(name, workload.variable(container, name) or _from_flag(container, name, options))
+        add(name)
     proxies = {name: literal_value(found[name]) for name in _PROXIES if name in found}
     if all(value == "" for value in proxies.values()):
         return []
-    if not any(name.upper() != "ALL_PROXY" for name in proxies):
-        # The sidecar reads the variable of each scheme, not the one for all.
-        name = next(iter(proxies))
-        found |= {each: {"name": each, "value": f"$({name})"} for each in ("HTTPS_PROXY", "HTTP_PROXY")}
-    else:
-        proxies = {name: value for name, value in proxies.items() if name.upper() != "ALL_PROXY"}
+    if by_scheme := {name: value for name, value in proxies.items() if name.upper() != "ALL_PROXY"}:
+        proxies = by_scheme
+    else:  # the sidecar reads the variable of each scheme, not the one for all
+        catch_all = f"$({next(iter(proxies))})"
+        found |= {name: {"name": name, "value": catch_all} for name in ("HTTPS_PROXY", "HTTP_PROXY")}
     for name, value in proxies.items():
         if value and value.lower().startswith("socks"):
             raise UserError(
                 f"{workload}, container {container['name']}: {name} is a SOCKS proxy, which the sidecar "
                 "cannot use. Give the container an HTTP proxy in HTTPS_PROXY."
             )
-    return list(found.values())
+
+    # Both spellings become one list, with loopback, for a model server in the same pod.
+    hosts = []
+    for name in _EXEMPTIONS:
+        entry = found.pop(name, {})
+        value = entry.get("value") or ""
+        if f"$({name})" in value:  # it extends the list that `envFrom` gives
+            entry = workload.variable(container | {"env": []}, name) or {}
+            entry = entry or _from_flag(container, name, options) or {}
+        if entry.get("valueFrom"):
+            found[f"ORIGINAL_{name}"] = entry | {"name": f"ORIGINAL_{name}"}
+            value = (value or f"$({name})").replace(f"$({name})", f"$(ORIGINAL_{name})")
+        hosts += filter(None, map(str.strip, value.split(",")))
+    return [*found.values(), {"name": "NO_PROXY", "value": ",".join(dict.fromkeys([*hosts, *_LOOPBACK]))}]
 
 
 def _from_flag(container: Object, name: str, options: Options) -> Object | None:

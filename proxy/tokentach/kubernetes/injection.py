@@ -186,10 +186,10 @@ def _is_guaranteed(containers: list[Object]) -> bool:
 def _describe_routes(routing: Routing, options: Options) -> Iterator[str]:
     for each in routing.assignments:
         yield f"{each.container['name']}: {each.variable}={each.value} -> {each.destination}"
-    for name, settings in routing.routes.items():
+    for name, upstream in routing.routes.items():
         url = f"{options.sidecar_url}/{name}"
         if not any(f"{each.value}/".startswith(f"{url}/") for each in routing.assignments):
-            yield f"{url} -> {settings['upstream']} (no variable points here; --env VAR={name} sets one)"
+            yield f"{url} -> {upstream} (no variable points here; --env VAR={name} sets one)"
 
 
 def _stranded_variables(workload: Workload, options: Options) -> list[str]:

@@ -81,7 +81,7 @@ def _read_json(text: str, name: str) -> Manifest:
 def _json_like(sample: str, document: Any) -> str:
     """`document` with the indentation, spacing and line ends of `sample`."""
     indent = re.search(r"\n([ \t]*)", sample)
-    compact = not indent and '": ' not in sample
+    compact = not indent and sample.partition(":")[2][:1] != " "
     text = json.dumps(
         document,
         indent=indent[1] if indent else None,

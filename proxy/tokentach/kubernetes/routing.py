@@ -31,7 +31,7 @@ class Assignment(NamedTuple):
 
 @dataclass
 class Routing:
-    routes: dict[str, dict[str, str]] = field(default_factory=dict)  # as the proxy's `routes` setting
+    routes: dict[str, str] = field(default_factory=dict)  # name to upstream
     assignments: list[Assignment] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -51,7 +51,7 @@ class _Planner:
     def __init__(self, workload: Workload, options: Options) -> None:
         self._workload = workload
         self._options = options
-        self.routing = Routing({name: _settings(parse_base_url(url)) for name, url in options.routes.items()})
+        self.routing = Routing(dict(options.routes))
 
     def add_literals(self, container: Object) -> None:
         asked = self._options.variables
@@ -120,8 +120,8 @@ class _Planner:
     def _route_for(self, url: BaseUrl) -> tuple[str, str]:
         """The route that leads to `url`, and the rest of the path."""
         routes = self.routing.routes
-        for name in sorted(routes, key=lambda name: -len(routes[name]["upstream"])):
-            if (path := url.path_below(routes[name]["upstream"])) is not None:
+        for name in sorted(routes, key=lambda name: -len(routes[name])):
+            if (path := url.path_below(routes[name])) is not None:
                 return name, path
         # A route that a flag names may be defined in the ConfigMap, and must not be taken over.
         named = {target.partition("/")[0] for target in self._options.variables.values()}
@@ -133,13 +133,13 @@ class _Planner:
             count += 1
             name = f"{url.route_name()}-{count}"
         # Written out even for a built-in route, so that no configuration file can send it elsewhere.
-        routes[name] = _settings(url._replace(path=""))
+        routes[name] = url.origin
         return name, url.path
 
     def _add_target(self, container: Object, name: str, target: str) -> None:
         route, slash, rest = target.partition("/")
         builtin, path = BUILTIN_ROUTES.get(route), slash + rest
-        upstream = self.routing.routes.get(route, {}).get("upstream")
+        upstream = self.routing.routes.get(route)
         entry = self._workload.variable(container, name)
         before = _parse_or_none(literal_value(entry), name)
         is_known = upstream is not None or not self._options.config_map
@@ -176,10 +176,6 @@ class _Planner:
 
     def _note(self, container: Object, text: str) -> None:
         self.routing.notes.append(f"{container['name']}: {text}")
-
-
-def _settings(url: BaseUrl) -> dict[str, str]:
-    return {"upstream": str(url)} | ({"provider": url.provider} if url.provider else {})
 
 
 def _parse_or_none(value: str | None, variable: str) -> BaseUrl | None:

@@ -28,7 +28,7 @@ _POD_FIELDS: Final = {
 }
 
 
-def sidecar_container(workload: Workload, options: Options, routes: Object, egress: Egress) -> Object:
+def sidecar_container(workload: Workload, options: Options, routes: dict[str, str], egress: Egress) -> Object:
     container: Object = {
         "name": NAME,
         "image": options.image,
@@ -71,14 +71,14 @@ def includes(present: Any, wanted: Any) -> bool:
     return bool(present == wanted)
 
 
-def _environment(options: Options, routes: Object, egress: Egress) -> list[Object]:
+def _environment(options: Options, routes: dict[str, str], egress: Egress) -> list[Object]:
     values = {
         # Set even to the defaults: variables beat a configuration file, and the probes depend on them.
         "TOKENTACH_LISTEN": f"127.0.0.1:{options.port}",
         "TOKENTACH_ADMIN_LISTEN": f"[$(POD_IP)]:{options.admin_port}",
     }
     if routes:
-        values["TOKENTACH_ROUTES"] = json.dumps(routes, sort_keys=True)
+        values["TOKENTACH_ROUTES"] = json.dumps({name: {"upstream": routes[name]} for name in sorted(routes)})
     if options.config_map:
         values["TOKENTACH_CONFIG"] = f"{_CONFIG_FOLDER}/config.yaml"
     if options.otlp_endpoint:

@@ -17,7 +17,7 @@ from tokentach.kubernetes.yaml_layout import Node, load_documents, locate_docume
 _MAX_PASSES: Final = 20
 _UP_TO_DASH: Final = re.compile(r"(?:\s|#.*+|[&!]\S*+)*+-")
 _ANCHOR: Final = re.compile(r"(?:&\S+\s+)?")
-_PLAIN_ANYWHERE: Final = re.compile(r"[\w./:-]*[\w/]")
+_FLOW_SYNTAX: Final = re.compile(r"^:|[,?\[\]{}]")
 
 
 class Uneditable(Exception):
@@ -129,7 +129,7 @@ class _Editor:
         else:
             anchor = _ANCHOR.match(self._text, node.start, node.end)
             start = anchor.end() if anchor else node.start
-            text = (" " if start == node.end else "") + self._inline(new, node)
+            text = (" " if start == node.end else "") + self._inline(new, node, parent.flow)
             yield _Edit(start, node.end, text, node.kind == "alias")
 
     def _can_edit_inside(self, node: Node, old: Any, new: Any) -> bool:
@@ -159,7 +159,8 @@ class _Editor:
             if name in old and name in new:
                 yield from self._value(node, key, value, old[name], new[name])
         for index, (key, _) in enumerate(entries):
-            if key.value in old and key.value not in new:
+            # If no key stays, the old ones go in the next pass, so the mapping is never empty.
+            if key.value in old and key.value not in new and not old.keys().isdisjoint(new):
                 yield self._delete(node, spans, index)
         added = {name: value for name, value in new.items() if name not in old}
         merged = {name: new[name] for name in old if name not in written and new.get(name) != old[name]}
@@ -221,12 +222,11 @@ class _Editor:
         text = yaml.dump(value, Dumper=self._dumper, sort_keys=False, allow_unicode=True, width=2**30)
         return "".join(" " * column + line + self._newline for line in text.split("\n")[:-1])
 
-    def _inline(self, value: Any, replaced: Node) -> str:
+    def _inline(self, value: Any, replaced: Node, in_flow: bool) -> str:
         """A value on one line, in the quotes of the one it replaces where they can hold it."""
-        if isinstance(value, str) and value.isprintable():
-            if replaced.style == "'":
-                return "'" + value.replace("'", "''") + "'"
-            was_plain = replaced.style != '"'
-            if was_plain and _PLAIN_ANYWHERE.fullmatch(value) and self._block([value], 0)[2] != "'":
-                return value
-        return _flow(value)
+        if not isinstance(value, str) or not value.isprintable() or replaced.style == '"':
+            return _flow(value)
+        if replaced.style == "'":
+            return "'" + value.replace("'", "''") + "'"
+        needs_quotes = self._block([value], 0).rstrip() != f"- {value}"
+        return _flow(value) if needs_quotes or (in_flow and _FLOW_SYNTAX.search(value)) else value

@@ -1,0 +1,82 @@
+# The sidecar written by hand, for those who use neither `tokentach inject` nor Helm.
+# Copy the parts marked "tokentach" into your own workload. It needs Kubernetes 1.29 or later.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: chat
+spec:
+  selector:
+    matchLabels:
+      app: chat
+  template:
+    metadata:
+      labels:
+        app: chat
+        # tokentach: the chart's PodMonitor finds pods by this label.
+        tokentach/proxy: sidecar
+      annotations:
+        # tokentach: for a Prometheus that reads annotations. Leave them out if the application has its
+        # own, or if the same Prometheus also uses the PodMonitor: it would count everything twice.
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9642"
+        prometheus.io/path: /metrics
+    spec:
+      # tokentach: the application's 30 seconds, and 30 for the sidecar, which is stopped after it.
+      terminationGracePeriodSeconds: 60
+      initContainers:
+        # tokentach: first in the list, so that other init containers can use it too.
+        - name: tokentach
+          image: registry.example.com/tokentach:0.1.0 # build the Dockerfile, push it and name it here
+          args: [serve]
+          restartPolicy: Always # makes it a sidecar: it runs as long as the pod, and lets a Job finish
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            # Traffic stays inside the pod.
+            - name: TOKENTACH_LISTEN
+              value: 127.0.0.1:8642
+            # Metrics and probes. The brackets are for IPv6, and do no harm to IPv4.
+            - name: TOKENTACH_ADMIN_LISTEN
+              value: "[$(POD_IP)]:9642"
+            # Where the application's base URL led before. `openai`, `anthropic` and others are built in.
+            - name: TOKENTACH_ROUTES
+              value: '{"vllm": {"upstream": "http://vllm.ml.svc:8000"}}'
+            # For spans, add OTEL_EXPORTER_OTLP_ENDPOINT. Behind an egress proxy, repeat HTTPS_PROXY,
+            # HTTP_PROXY and NO_PROXY here, and add 127.0.0.1 to the application's NO_PROXY.
+          ports:
+            - name: tokentach
+              containerPort: 9642
+          # The application starts when this passes.
+          startupProbe:
+            httpGet: {path: /readyz, port: tokentach}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          # Patient, because a restart cuts every stream.
+          livenessProbe:
+            httpGet: {path: /healthz, port: tokentach}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # See "Sizing" in docs/kubernetes.md. A lower CPU limit would delay tokens, and so distort timings.
+          resources:
+            requests: {cpu: 100m, memory: 192Mi}
+            limits: {cpu: "1", memory: 512Mi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: app
+          image: registry.example.com/chat:1.0
+          env:
+            # tokentach: the sidecar, the route's name, then the path that the URL had before.
+            - name: OPENAI_BASE_URL
+              value: http://127.0.0.1:8642/vllm/v1
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
