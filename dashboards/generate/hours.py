@@ -1,0 +1,77 @@
+"""Finds the busiest and the quietest clock hour, as dashboard variables.
+
+A subquery with a step of 1h is evaluated on the hour, so each of its points stands for the hour that
+ends there. The variables `busy_end` and `quiet_end` hold such a moment, or 0 when no hour qualifies.
+"""
+
+from grafana_foundation_sdk.builders.dashboard import QueryVariable, TextBoxVariable
+from grafana_foundation_sdk.models.dashboard import VariableOption, VariableSort
+
+from dashboards.generate.promql import DEMAND, Window, labelled
+from dashboards.generate.variables import computed, from_query
+
+BUSY = Window("3600", "$busy_end")
+QUIET = Window("3600", "$quiet_end")
+EACH_HOUR = Window("3600")
+MINIMUM = "$min_requests"
+
+# A request count and an hour's number share one value, so that one pass finds both the extreme and its hour.
+_HOURS_SINCE_1970_LIMIT = "1e6"
+
+_SCRAPED = f"count(last_over_time({DEMAND}[5m]))"
+_LAST_SCRAPED = f"max_over_time(timestamp({_SCRAPED})[${{__range_s}}s:5m] @ end())"
+_COMPLETE = f"vector(time()) >= ${{__from:date:seconds}} + 3600 <= scalar({_LAST_SCRAPED})"
+# An hour is quiet for the wrong reason if the proxies, or Prometheus, were down for part of it.
+_WHOLE = f"count_over_time({_SCRAPED}[3601s:5m]) == 13"
+_STARTED = f"{EACH_HOUR.count(DEMAND)} and on () ({_COMPLETE})"
+_ENOUGH = f"({_STARTED}) >= {MINIMUM} > 0"
+
+
+def _extreme_hour(over_time: str, counts: str, tie_break: str) -> str:
+    ranked = f"({counts}) * {_HOURS_SINCE_1970_LIMIT} + {tie_break}"
+    return f"{over_time}(({ranked})[${{__range_s}}s:1h]) % {_HOURS_SINCE_1970_LIMIT}"
+
+
+def _busiest() -> str:
+    """The earliest, if several tie."""
+    countdown = f"({_HOURS_SINCE_1970_LIMIT} - time() / 3600)"
+    return f"({_HOURS_SINCE_1970_LIMIT} - {_extreme_hour('max_over_time', _ENOUGH, countdown)}) * 3600"
+
+
+def _quietest() -> str:
+    """The earliest, if several tie."""
+    candidates = f"{_ENOUGH} and on () {_WHOLE} and on () (vector(time()) != $busy_end)"
+    return f"{_extreme_hour('min_over_time', candidates, 'time() / 3600')} * 3600"
+
+
+def _choice(name: str, label: str, description: str) -> QueryVariable:
+    """A list of the range's hours that had traffic. An entry's text is the hour's start, its value the end."""
+    start = "vector(time() - 3600)"
+    digits = f"year({start}) * 1e6 + month({start}) * 1e4 + day_of_month({start}) * 100 + hour({start})"
+    one_series = f'count_values("hour", {digits} and on () (({_STARTED}) > 0))'
+    hours = f"max_over_time(({one_series} * time())[${{__range_s}}s:1h])"
+    named = f'label_replace({hours}, "hour", "$1-$2-$3 $4:00 UTC", "hour", "(....)(..)(..)(..)")'
+    return (
+        from_query(name, f"query_result({labelled('vector(0)', 'hour', 'Automatic')} or {named})")
+        .label(label)
+        .description(description)
+        .regex(r'/hour="(?<text>[^"]+)"\} (?<value>\d+) /')
+        .sort(VariableSort.ALPHABETICAL_DESC)
+        .current(VariableOption(text="Automatic", value="0"))
+    )
+
+
+def variables() -> list[QueryVariable | TextBoxVariable]:
+    return [
+        TextBoxVariable("min_requests")
+        .label("Minimum requests")
+        .description("A number: the fewest requests that an hour, or a percentile, may rest on.")
+        .default_value("30")
+        .current(VariableOption(text="30", value="30")),
+        _choice("busy_hour", "Busy hour", "Automatic is the hour in which most requests started."),
+        _choice(
+            "quiet_hour", "Quiet hour", "Automatic is the whole hour with the fewest, given the minimum."
+        ),
+        computed("busy_end", f"vector($busy_hour) > 0 or {_busiest()} or vector(0)"),
+        computed("quiet_end", f"vector($quiet_hour) > 0 or {_quietest()} or vector(0)"),
+    ]
