@@ -1,0 +1,129 @@
+"""Anthropic's Messages API, also as Vertex and Bedrock serve it."""
+
+from typing import Final
+
+from msgspec import Raw, Struct
+
+from tokentach.wire.decoding import compact, decoder
+from tokentach.wire.facts import Count, Envelope, Facts
+from tokentach.wire.pieces import (
+    HIDDEN_REASONING,
+    REASONING,
+    SERVER_TOOL,
+    TEXT,
+    TOOL_ARGUMENTS,
+    Piece,
+    texts,
+    tool_call,
+)
+
+
+class _OutputDetails(Struct):
+    thinking_tokens: Count = None
+
+
+class _Usage(Struct):
+    input_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    output_tokens: Count = None
+    output_tokens_details: _OutputDetails | None = None
+    service_tier: str | None = None
+
+
+class _Block(Struct):
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    name: str | None = None
+    input: Raw = Raw()
+
+
+class _Message(Envelope):
+    id: str | None = None
+    model: str | None = None
+    content: list[_Block] | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(Envelope):
+    type: str | None = None
+    message: _Message | None = None
+    content_block: _Block | None = None
+    delta: _Delta | None = None
+    usage: _Usage | None = None
+
+
+_decode_event: Final = decoder(_Event)
+_decode_message: Final = decoder(_Message)
+
+
+def read_event(payload: bytes, facts: Facts) -> list[Piece]:
+    event = _decode_event(payload)
+    delta = event.delta
+    if event.type == "content_block_delta" and delta:
+        if delta.text:
+            return [(TEXT, 0, delta.text)]
+        return texts(0, (REASONING, delta.thinking), (TOOL_ARGUMENTS, delta.partial_json))
+    facts.reasoning_is_summary = True
+    if event.type == "content_block_start" and event.content_block:
+        return _block(event.content_block)
+    if event.type == "message_start" and event.message:
+        # Its output count is a placeholder, above 0 before anything is sent.
+        facts.identify(event.message.model, event.message.id)
+        _note_input(event.message.usage, facts)
+    elif event.type == "message_delta":
+        facts.note_finish(0, delta.stop_reason if delta else None)
+        _note_usage(event.usage, facts)
+    elif event.type == "message_stop":
+        facts.ended = True
+    facts.note_error(event.error)
+    return []
+
+
+def read_body(payload: bytes, facts: Facts) -> list[Piece]:
+    message = _decode_message(payload)
+    facts.reasoning_is_summary = True
+    facts.identify(message.model, message.id)
+    facts.note_error(message.error)
+    facts.note_finish(0, message.stop_reason)
+    _note_usage(message.usage, facts)
+    return [piece for block in message.content or () for piece in _block(block)]
+
+
+def _block(block: _Block) -> list[Piece]:
+    if block.type in ("thinking", "redacted_thinking"):
+        # A thinking block may turn out to hold a signature and no text.
+        return [(HIDDEN_REASONING, 0, ""), *texts(0, (REASONING, block.thinking))]
+    if block.type.endswith("_tool_result") or block.type == "compaction":
+        return [(SERVER_TOOL, 0, "")]
+    if block.type.endswith("tool_use"):
+        # A stream opens the call with `{}` and sends the arguments later.
+        return tool_call(0, block.name, compact(block.input).removeprefix("{}"))
+    return texts(0, (TEXT, block.text))
+
+
+def _note_input(usage: _Usage | None, facts: Facts) -> None:
+    if usage:
+        facts.cache_outside_input = True
+        facts.service_tier = usage.service_tier or facts.service_tier
+        facts.note_counts(
+            input=usage.input_tokens,
+            cache_read=usage.cache_read_input_tokens,
+            cache_write=usage.cache_creation_input_tokens,
+        )
+
+
+def _note_usage(usage: _Usage | None, facts: Facts) -> None:
+    _note_input(usage, facts)
+    if usage:
+        thinking = (usage.output_tokens_details or _OutputDetails()).thinking_tokens
+        facts.note_counts(output=usage.output_tokens, reasoning=thinking)

@@ -1,0 +1,138 @@
+"""Bedrock's Converse API. Amazon Nova uses the same shapes through InvokeModel."""
+
+from typing import Final
+
+from msgspec import Raw, Struct
+
+from tokentach.wire.decoding import compact, decoder
+from tokentach.wire.facts import Count, Envelope, Facts, first_given
+from tokentach.wire.pieces import HIDDEN_REASONING, REASONING, SERVER_TOOL, TEXT, Piece, texts, tool_call
+
+
+class _Usage(Struct, rename="camel"):
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_read_input_token_count: Count = None
+    cache_write_input_tokens: Count = None
+    cache_write_input_token_count: Count = None
+
+
+class _Tier(Struct):
+    type: str | None = None
+
+
+class _Reasoning(Struct, rename="camel"):
+    text: str | None = None
+    signature: str | None = None
+    redacted_content: str | None = None
+    reasoning_text: "_Reasoning | None" = None  # where a whole reply keeps the text and signature
+
+
+class _ToolUse(Struct):
+    name: str | None = None
+    input: Raw = Raw()
+
+
+class _ToolUseDelta(Struct):
+    name: str | None = None
+    input: str | None = None
+
+
+class _Block(Struct, rename="camel"):
+    text: str | None = None
+    reasoning_content: _Reasoning | None = None
+    tool_result: Raw = Raw()
+
+
+class _WholeBlock(_Block):
+    tool_use: _ToolUse | None = None
+
+
+class _BlockDelta(_Block):
+    tool_use: _ToolUseDelta | None = None
+
+
+class _BlockEvent(Struct):
+    start: _BlockDelta | None = None
+    delta: _BlockDelta | None = None
+
+
+class _Message(Struct):
+    content: list[_WholeBlock] | None = None
+
+
+class _Output(Struct):
+    message: _Message | None = None
+
+
+class _Summary(Envelope, rename="camel"):
+    output: _Output | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+    service_tier: _Tier | None = None
+
+
+class _Event(Envelope, rename="camel"):
+    content_block_start: _BlockEvent | None = None
+    content_block_delta: _BlockEvent | None = None
+    message_stop: _Summary | None = None
+    metadata: _Summary | None = None
+
+
+_decode_event: Final = decoder(_Event)
+_decode_body: Final = decoder(_Summary)
+
+
+def read_event(payload: bytes, facts: Facts) -> list[Piece]:
+    event = _decode_event(payload)
+    block_event = event.content_block_delta or event.content_block_start
+    if block_event and (block := block_event.delta or block_event.start):
+        if call := block.tool_use:
+            return tool_call(0, call.name, call.input)
+        return _block(block, facts)
+    facts.note_error(event.error)
+    if summary := event.message_stop or event.metadata:
+        _note(summary, facts)
+    if event.metadata:
+        facts.ended = True
+    return []
+
+
+def read_body(payload: bytes, facts: Facts) -> list[Piece]:
+    body = _decode_body(payload)
+    _note(body, facts)
+    pieces = []
+    for block in ((body.output or _Output()).message or _Message()).content or ():
+        call = block.tool_use
+        pieces += tool_call(0, call.name, compact(call.input)) if call else _block(block, facts)
+    return pieces
+
+
+def _block(block: _Block, facts: Facts) -> list[Piece]:
+    if block.tool_result:
+        return [(SERVER_TOOL, 0, "")]
+    if not block.reasoning_content:
+        return texts(0, (TEXT, block.text))
+    reasoning = block.reasoning_content.reasoning_text or block.reasoning_content
+    # Open models stream their reasoning whole and unsigned; Claude signs a summary, and Nova blanks it.
+    text = None if reasoning.text == "[REDACTED]" else reasoning.text
+    if reasoning.signature or reasoning.redacted_content or text != reasoning.text:
+        facts.reasoning_is_summary = True
+        return [(HIDDEN_REASONING, 0, ""), *texts(0, (REASONING, text))]
+    return texts(0, (REASONING, text))
+
+
+def _note(summary: _Summary, facts: Facts) -> None:
+    facts.note_error(summary.error)
+    facts.note_finish(0, summary.stop_reason)
+    if summary.service_tier:
+        facts.service_tier = summary.service_tier.type
+    if usage := summary.usage:
+        facts.cache_outside_input = True
+        facts.note_counts(
+            input=usage.input_tokens,
+            cache_read=first_given(usage.cache_read_input_tokens, usage.cache_read_input_token_count),
+            cache_write=first_given(usage.cache_write_input_tokens, usage.cache_write_input_token_count),
+            output=usage.output_tokens,
+        )

@@ -1,0 +1,111 @@
+"""Gemini and Vertex. Each event of a stream has the shape of a whole reply."""
+
+from typing import Final
+
+from msgspec import Raw, Struct
+
+from tokentach.wire.decoding import compact, decoder
+from tokentach.wire.facts import ChoiceIndex, Count, Envelope, Facts
+from tokentach.wire.pieces import MEDIA, REASONING, SERVER_TOOL, TEXT, Piece, texts, tool_call
+
+_Enum = str | int | None  # a number when the caller asked for `enum-encoding=int`
+
+
+class _PartialArgument(Struct, rename="camel"):
+    string_value: str | None = None
+
+
+class _FunctionCall(Struct, rename="camel"):
+    name: str | None = None
+    args: Raw = Raw()
+    partial_args: list[_PartialArgument] | None = None
+
+
+class _Code(Struct):
+    code: str | None = None
+
+
+class _Present(Struct):
+    """An object whose fields do not matter."""
+
+
+class _Part(Struct, rename="camel"):
+    text: str | None = None
+    thought: bool = False
+    function_call: _FunctionCall | None = None
+    executable_code: _Code | None = None
+    code_execution_result: _Present | None = None
+    tool_response: _Present | None = None
+    inline_data: _Present | None = None
+
+
+class _Content(Struct):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(Struct, rename="camel"):
+    index: ChoiceIndex = 0
+    content: _Content | None = None
+    finish_reason: _Enum = None
+
+
+class _Usage(Struct, rename="camel"):
+    prompt_token_count: Count = None
+    tool_use_prompt_token_count: Count = None
+    cached_content_token_count: Count = None
+    candidates_token_count: Count = None
+    thoughts_token_count: Count = None
+    service_tier: _Enum = None
+    traffic_type: _Enum = None
+
+
+class _Feedback(Struct, rename="camel"):
+    block_reason: _Enum = None
+
+
+class _Reply(Envelope, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: _Feedback | None = None
+    model_version: str | None = None
+    response_id: str | None = None
+
+
+_decode: Final = decoder(_Reply)
+
+
+def read(payload: bytes, facts: Facts) -> list[Piece]:
+    reply = _decode(payload)
+    usage = reply.usage_metadata or _Usage()
+    tier = usage.service_tier or usage.traffic_type
+    facts.identify(reply.model_version, reply.response_id, str(tier) if tier else None)
+    facts.note_error(reply.error)
+    facts.reasoning_is_summary = facts.reasoning_outside_output = True
+    facts.note_counts(
+        input=usage.prompt_token_count,
+        tool_input=usage.tool_use_prompt_token_count,
+        cache_read=usage.cached_content_token_count,
+        output=usage.candidates_token_count,
+        reasoning=usage.thoughts_token_count,
+    )
+    if reply.prompt_feedback:
+        facts.note_finish(0, reply.prompt_feedback.block_reason)
+    pieces = []
+    for candidate in reply.candidates or ():
+        facts.note_finish(candidate.index, candidate.finish_reason)
+        for part in (candidate.content or _Content()).parts or ():
+            pieces += _part(candidate.index, part)
+    return pieces
+
+
+def _part(index: int, part: _Part) -> list[Piece]:
+    if call := part.function_call:
+        partial = "".join(argument.string_value or "" for argument in call.partial_args or ())
+        return tool_call(index, call.name, compact(call.args) + partial)
+    if part.executable_code:
+        return tool_call(index, None, part.executable_code.code)
+    if part.code_execution_result or part.tool_response:
+        return [(SERVER_TOOL, index, "")]
+    if part.inline_data:
+        return [(MEDIA, index, "")]
+    return texts(index, (REASONING if part.thought else TEXT, part.text))

@@ -1,0 +1,54 @@
+"""Ollama's own API. Each line of a stream has the shape of a whole reply."""
+
+from typing import Final
+
+from msgspec import Raw, Struct
+
+from tokentach.wire.decoding import compact, decoder
+from tokentach.wire.facts import Count, Envelope, Facts
+from tokentach.wire.pieces import REASONING, TEXT, Piece, texts, tool_call
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: Raw = Raw()
+
+
+class _ToolCall(Struct):
+    function: _Function | None = None
+
+
+class _Message(Struct):
+    content: str | None = None
+    thinking: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Reply(Envelope):
+    model: str | None = None
+    message: _Message | None = None  # /api/chat
+    response: str | None = None  # /api/generate, as is `thinking`
+    thinking: str | None = None
+    done: bool = False
+    done_reason: str | None = None
+    prompt_eval_count: Count = None
+    eval_count: Count = None
+
+
+_decode: Final = decoder(_Reply)
+
+
+def read(payload: bytes, facts: Facts) -> list[Piece]:
+    reply = _decode(payload)
+    facts.identify(reply.model, None)
+    facts.note_error(reply.error)
+    if reply.done:
+        facts.ended = True
+        facts.note_finish(0, reply.done_reason)
+        facts.note_counts(input=reply.prompt_eval_count, output=reply.eval_count)
+    message = reply.message or _Message(reply.response, reply.thinking)
+    pieces = texts(0, (REASONING, message.thinking), (TEXT, message.content))
+    for call in message.tool_calls or ():
+        if call.function:
+            pieces += tool_call(0, call.function.name, compact(call.function.arguments))
+    return pieces

@@ -1,0 +1,114 @@
+"""Inflates a copy of a compressed body, in slices, so that no read can blow up in memory or time."""
+
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Final, Protocol
+
+import brotli
+
+from tokentach.wire.decoding import Unreadable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+SLICE_BYTES: Final = 32 * 1024
+
+# A long stream may inflate past the limit on a body, but text never shrinks this much.
+_MAX_RATIO: Final = 100
+_MAX_ZSTD_WINDOW_LOG: Final = 23  # 8 MiB, the most that HTTP's zstd coding allows
+_MAX_CODINGS: Final = 2
+
+
+class _Codec(Protocol):
+    def inflate(self, data: bytes) -> Iterator[bytes]: ...
+
+
+class _Zlib:
+    """gzip, and deflate both with the zlib wrapper and, as some servers send it, without."""
+
+    def __init__(self) -> None:
+        self._state: zlib._Decompress | None = None
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while True:
+            if self._state is None or self._state.eof:
+                if not data:
+                    return
+                wrapped = data[0] == 0x1F or data[0] & 0x8F == 0x08
+                self._state = zlib.decompressobj(zlib.MAX_WBITS | 32 if wrapped else -zlib.MAX_WBITS)
+            plain = self._state.decompress(data, SLICE_BYTES)
+            yield plain
+            data = self._state.unused_data if self._state.eof else self._state.unconsumed_tail
+            if not data and len(plain) < SLICE_BYTES:
+                return
+
+
+class _Brotli:
+    def __init__(self) -> None:
+        self._state = brotli.Decompressor()
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        plain = self._state.process(data, output_buffer_limit=SLICE_BYTES)
+        yield plain
+        while not self._state.is_finished() and (plain or not self._state.can_accept_more_data()):
+            plain = self._state.process(b"", output_buffer_limit=SLICE_BYTES)
+            yield plain
+
+
+class _Zstd:
+    def __init__(self) -> None:
+        self._state: zstd.ZstdDecompressor | None = None
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        while True:
+            if self._state is None or self._state.eof:
+                if not data:
+                    return
+                window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_LOG}
+                self._state = zstd.ZstdDecompressor(options=window)
+            yield self._state.decompress(data, SLICE_BYTES)
+            if self._state.needs_input:
+                return
+            data = self._state.unused_data
+
+
+_CODECS: Final[dict[str, Callable[[], _Codec]]] = {
+    "gzip": _Zlib,
+    "x-gzip": _Zlib,
+    "deflate": _Zlib,
+    "br": _Brotli,
+    "zstd": _Zstd,
+}
+
+
+class Inflater:
+    def __init__(self, content_encoding: str, max_bytes: int) -> None:
+        names = (name.strip() for name in reversed(content_encoding.lower().split(",")))
+        codings = [name for name in names if name not in ("", "identity")]
+        self._known = len(codings) <= _MAX_CODINGS and all(name in _CODECS for name in codings)
+        self._codecs = [_CODECS[name]() for name in codings] if self._known else []
+        self.is_plain = not codings
+        self._allowance = max_bytes
+
+    def slices(self, data: bytes) -> Iterator[bytes]:
+        if not self._known:
+            raise Unreadable
+        self._allowance += len(data) * _MAX_RATIO
+        try:
+            yield from self._through(0, data)
+        except (zlib.error, brotli.error, zstd.ZstdError):
+            raise Unreadable from None
+
+    def _through(self, depth: int, data: bytes) -> Iterator[bytes]:
+        if depth == len(self._codecs):
+            for start in range(0, len(data), SLICE_BYTES):
+                yield data[start : start + SLICE_BYTES]
+            return
+        for plain in self._codecs[depth].inflate(data):
+            self._allowance -= len(plain)
+            if self._allowance < 0:
+                raise Unreadable
+            yield from self._through(depth + 1, plain)

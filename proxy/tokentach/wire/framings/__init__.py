@@ -1,0 +1,45 @@
+"""Framings cut a body into payloads, each of them JSON in every dialect."""
+
+from typing import Protocol
+
+# None stands for an event that was over the size limit.
+Payload = bytes | None
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> list[Payload]:
+        """The payloads that `data` completes."""
+
+    def finish(self) -> list[Payload]:
+        """What is left when the body has ended."""
+
+    @property
+    def held_bytes(self) -> int: ...
+
+
+class Buffered:
+    """Holds the unfinished event of a framing. Past the limit it holds nothing, and the event is lost."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._partial = bytearray()
+        self._overflowed = False
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._partial)
+
+    def _hold(self, data: bytes) -> None:
+        if self._overflowed or len(self._partial) + len(data) > self._max_bytes:
+            self._overflowed = True
+            self._partial.clear()
+        else:
+            self._partial += data
+
+    def _complete(self, data: bytes) -> Payload:
+        """The event that ends with `data`."""
+        self._hold(data)
+        event = None if self._overflowed else bytes(self._partial)
+        self._partial.clear()
+        self._overflowed = False
+        return event

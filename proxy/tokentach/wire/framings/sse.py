@@ -1,0 +1,69 @@
+"""Server-sent events."""
+
+from typing import Final
+
+from tokentach.wire.framings import Buffered, Payload
+
+# An event named `error` is one whatever its data says, so it is followed by this, which every dialect reads.
+_FAILURE: Final = b'{"error":"error"}'
+_NEWLINE: Final = ord("\n")
+_RETURN: Final = ord("\r")
+
+
+class ServerSentEvents(Buffered):
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(max_bytes)
+        self._held_ending = b""  # a last line ending, whose meaning depends on the next byte
+        self._in_event = False
+        self._ends_lines_with_return = False
+
+    def feed(self, data: bytes) -> list[Payload]:
+        if self._held_ending:
+            data, self._held_ending = self._held_ending + data, b""
+        if _RETURN in data:
+            data = self._with_newlines(data)
+        events = data.split(b"\n\n")
+        rest = events.pop()
+        payloads: list[Payload] = []
+        for part in events:
+            event: Payload = part
+            if self._in_event or len(part) > self._max_bytes:
+                event, self._in_event = self._complete(part), False
+            if event is None:
+                payloads.append(None)
+            elif _NEWLINE not in event and event[:6] == b"data: ":
+                payloads.append(event[6:])
+            else:
+                payloads += _payloads(event)
+        if rest:
+            if rest[-1] == _NEWLINE:
+                rest, self._held_ending = rest[:-1], b"\n" + self._held_ending
+            self._hold(rest)
+            self._in_event = True
+        return payloads
+
+    def finish(self) -> list[Payload]:
+        """Some servers leave out the last blank line."""
+        event = self._complete(b"")
+        return [None] if event is None else _payloads(event)
+
+    def _with_newlines(self, data: bytes) -> bytes:
+        data = data.replace(b"\r\n", b"\n")
+        if _RETURN in data[:-1]:
+            self._ends_lines_with_return = True
+        if data[-1] == _RETURN and not self._ends_lines_with_return:
+            data, self._held_ending = data[:-1], b"\r"
+        return data.replace(b"\r", b"\n")
+
+
+def _payloads(event: bytes) -> list[Payload]:
+    data = []
+    failed = False
+    for line in event.splitlines():
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            data.append(value.removeprefix(b" "))
+        elif name == b"event":
+            failed = value.strip() == b"error"
+    payloads: list[Payload] = [b"\n".join(data)] if data else []
+    return [*payloads, _FAILURE] if failed else payloads

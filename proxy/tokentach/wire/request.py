@@ -1,0 +1,142 @@
+"""Reads what a request asks for. One shape covers every dialect, as their field names do not clash."""
+
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from tokentach.wire.decoding import SMALL_PAYLOAD, Unreadable, decoder
+from tokentach.wire.encodings import Inflater
+from tokentach.wire.endpoints import Endpoint
+
+# Decoding a prompt past these would hold up other streams. Its size is then unknown, unless it is reported.
+_MAX_PROMPT_BYTES: Final = 4 * 1024 * 1024
+_MAX_PROMPT_VALUES: Final = 100_000
+
+# Values under these keys are structure, media or opaque state, not text that the model reads.
+_NOT_TEXT: Final = frozenset(
+    {
+        *("role", "type", "id", "tool_call_id", "tool_use_id", "call_id", "cache_control"),
+        *(
+            "image_url",
+            "input_audio",
+            "file",
+            "file_data",
+            "images",
+            "inlineData",
+            "inline_data",
+            "bytes",
+            "data",
+        ),
+        *("signature", "thoughtSignature", "encrypted_content"),
+    }
+)
+
+
+class _Body(Struct):
+    model: str | None = None
+    stream: bool | None = None
+    tools: Raw = Raw()
+    functions: Raw = Raw()
+    tool_config: Raw = field(name="toolConfig", default=Raw())
+    messages: Raw = Raw()
+    contents: Raw = Raw()
+    input: Raw = Raw()
+    prompt: Raw = Raw()
+    input_text: Raw = field(name="inputText", default=Raw())
+    system: Raw = Raw()
+    instructions: Raw = Raw()
+    system_instruction: Raw = field(name="systemInstruction", default=Raw())
+    # With any of these, part of the prompt is held by the provider and cannot be seen.
+    previous_response_id: Raw = Raw()
+    conversation: Raw = Raw()
+    cached_content: Raw = field(name="cachedContent", default=Raw())
+
+
+_decode: Final = decoder(_Body)
+
+
+class RequestFacts(NamedTuple):
+    model: str | None = None
+    stream: bool | None = None
+    tools: bool | None = None
+    prompt: list[str] | None = None  # None when it was not asked for or cannot be seen whole
+
+
+def from_path(endpoint: Endpoint) -> RequestFacts:
+    """What is known without the body."""
+    return RequestFacts(endpoint.model, endpoint.streams or None)
+
+
+def read_request(
+    endpoint: Endpoint, body: bytes, content_encoding: str, max_bytes: int, *, with_prompt: bool
+) -> RequestFacts:
+    request = _decode(_inflated(body, content_encoding, max_bytes))
+    stream = endpoint.dialect.streams_by_default if request.stream is None else request.stream
+    tools = (
+        request.tools,
+        request.functions,
+        request.tool_config if endpoint.dialect.name == "bedrock" else Raw(),
+    )
+    return RequestFacts(
+        model=request.model or endpoint.model,
+        stream=endpoint.streams or stream,
+        tools=any(map(_is_set, tools)),
+        prompt=_prompt(request, tools) if with_prompt else None,
+    )
+
+
+def _inflated(body: bytes, content_encoding: str, max_bytes: int) -> bytes:
+    inflater = Inflater(content_encoding, max_bytes)
+    if inflater.is_plain:
+        return body
+    plain = bytearray()
+    for part in inflater.slices(body):
+        plain += part
+        if len(plain) > max_bytes:
+            raise Unreadable
+    return bytes(plain)
+
+
+def _is_set(raw: Raw) -> bool:
+    return len(raw) > 64 or b"".join(bytes(raw).split()) not in (b"", b"null", b"[]", b"{}", b'""')
+
+
+def _prompt(request: _Body, tools: tuple[Raw, ...]) -> list[str] | None:
+    if any(map(_is_set, (request.previous_response_id, request.conversation, request.cached_content))):
+        return None
+    parts = (
+        *(request.system, request.instructions, request.system_instruction),
+        *(request.messages, request.contents, request.input, request.prompt, request.input_text),
+    )
+    try:
+        texts = [text for part in parts if part for text in _strings(_bounded_value(part))]
+    except (Unreadable, msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    if not texts:
+        return None
+    # The model reads a tool's schema, keys and all.
+    return texts + [str(tool, "utf-8", "replace") for tool in tools if _is_set(tool)]
+
+
+def _bounded_value(raw: Raw) -> Any:
+    if len(raw) > _MAX_PROMPT_BYTES:
+        raise Unreadable
+    if len(raw) > SMALL_PAYLOAD:
+        text = bytes(raw)
+        if text.count(b",") + text.count(b"[") > _MAX_PROMPT_VALUES:
+            raise Unreadable
+    return msgspec.json.decode(raw)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key not in _NOT_TEXT:
+                yield from _strings(item)
