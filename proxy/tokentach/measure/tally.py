@@ -1,0 +1,75 @@
+"""Estimates the tokens in a text that arrives in fragments, holding little of it at any time."""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+# Fragments must be joined before counting, or they count double; whole texts can make tiktoken panic.
+SLICE_CHARS: Final = 16 * 1024
+_PROMPT_SAMPLES: Final = 16
+_PROMPT_SAMPLE_CHARS: Final = 2 * SLICE_CHARS // _PROMPT_SAMPLES
+
+CountTokens = Callable[[str], int]
+
+
+def utf8_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def tokens_from_characters(text: str) -> float:
+    """Without a vocabulary: four ASCII characters a token, and fewer in scripts that take more bytes."""
+    return utf8_length(text) / 4
+
+
+class Tally:
+    """Text is first estimated from its characters. A tokenizer may then count it and `correct` that."""
+
+    __slots__ = ("_tokens", "_utf8_bytes", "_waiting", "fragments", "scale")
+
+    def __init__(self) -> None:
+        self.fragments: list[str] = []  # appended to directly, as that happens for every token
+        self.scale = 1.0  # above 1 when the text is a sample of a longer one
+        self._waiting = ""
+        self._tokens = 0.0
+        self._utf8_bytes = 0
+
+    @classmethod
+    def of_prompt(cls, texts: Sequence[str]) -> "Tally":
+        """A long prompt is sampled evenly, which bounds both the work and what is held during the reply."""
+        tally = cls()
+        whole = sample = "\n".join(texts)
+        if len(whole) > _PROMPT_SAMPLES * _PROMPT_SAMPLE_CHARS:
+            starts = (index * len(whole) // _PROMPT_SAMPLES for index in range(_PROMPT_SAMPLES))
+            sample = "".join(whole[start : start + _PROMPT_SAMPLE_CHARS] for start in starts)
+            tally.scale = len(whole) / len(sample)
+        tally.fragments.append(sample)
+        return tally
+
+    @property
+    def tokens(self) -> int:
+        self._join()
+        return max(round(self._tokens * self.scale), 1) if self._utf8_bytes else 0
+
+    @property
+    def utf8_bytes(self) -> int:
+        self._join()
+        return self._utf8_bytes
+
+    def take_slices(self, *, final: bool) -> list[str]:
+        """Hands over the text not yet counted: only full slices until the text is final."""
+        self._join()
+        text = self._waiting
+        end = len(text) if final else len(text) - len(text) % SLICE_CHARS
+        self._waiting = text[end:]
+        return [text[start : start + SLICE_CHARS] for start in range(0, end, SLICE_CHARS)]
+
+    def correct(self, text: str, tokens: int) -> None:
+        """Replaces the estimate for a slice with the tokenizer's count."""
+        self._tokens += tokens - tokens_from_characters(text)
+
+    def _join(self) -> None:
+        if self.fragments:
+            text = "".join(self.fragments)
+            self.fragments.clear()
+            self._waiting += text
+            self._utf8_bytes += utf8_length(text)
+            self._tokens += tokens_from_characters(text)
