@@ -1,0 +1,104 @@
+"""The whole configuration, read and checked before anything starts."""
+
+import socket
+import ssl
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Final
+
+from tokentach.config.address import Address
+from tokentach.config.convert import BadSetting, KeyPath, convert
+from tokentach.config.routes import Route, resolve_routes
+from tokentach.config.schema import ModelSettings, Objectives, Settings, TlsSettings
+from tokentach.config.sources import Sources
+from tokentach.config.tracing import Tracing, read_tracing
+
+# The key that a flag sets, its value, and the flag as typed.
+Flag = tuple[KeyPath, Any, str]
+
+_DEFAULT_OBJECTIVES: Final = Objectives(ttft_seconds=1, output_tps=20)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    settings: Settings
+    routes: dict[str, Route]
+    listen: Address
+    admin_listen: Address
+    listener_tls: ssl.SSLContext | None
+    instance: str
+    tracing: Tracing | None
+
+    def objectives(self, route: Route, model: str | None) -> Objectives:
+        of_model = self.settings.models.get(model or "", ModelSettings()).objectives
+        layers = (of_model, route.settings.objectives, self.settings.objectives, _DEFAULT_OBJECTIVES)
+        return Objectives(
+            next(layer.ttft_seconds for layer in layers if layer.ttft_seconds),
+            next(layer.output_tps for layer in layers if layer.output_tps),
+        )
+
+    def traffic_url(self, address: Address) -> str:
+        return address.url("https" if self.listener_tls else "http")
+
+
+def load_config(file: Path | None, environment: Mapping[str, str], flags: Iterable[Flag] = ()) -> Config:
+    sources = Sources()
+    if file:
+        sources.add_file(file)
+    sources.add_environment(environment)
+    for path, value, flag in flags:
+        sources.add(path, value, flag)
+    try:
+        return _resolve(convert(sources.values, Settings), environment)
+    except BadSetting as error:
+        raise sources.explain(error) from None
+
+
+def _resolve(settings: Settings, environment: Mapping[str, str]) -> Config:
+    listen = Address.parse(settings.listen, "listen")
+    admin_listen = Address.parse(settings.admin_listen, "admin_listen")
+    if listen.port and listen == admin_listen:
+        raise BadSetting(("admin_listen",), "expected another address than `listen`")
+    for key in ("time_buckets", "speed_buckets"):
+        bounds = getattr(settings.metrics, key)
+        if not bounds or any(low >= high for low, high in pairwise(bounds)):
+            raise BadSetting(("metrics", key), "expected numbers in rising order")
+    routes = resolve_routes(settings, environment)
+    for route in routes.values():
+        if route.settings.aws_sign:
+            _check_signing(route, listen)
+    instance = settings.instance or socket.gethostname()
+    tls = _listener_tls(settings.tls)
+    return Config(settings, routes, listen, admin_listen, tls, instance, read_tracing(environment))
+
+
+def _check_signing(route: Route, listen: Address) -> None:
+    path = ("routes", route.name, "aws_sign")
+    if not (listen.is_loopback or route.settings.aws_sign_allow_remote):
+        raise BadSetting(
+            path,
+            f"expected a loopback `listen`, as anyone who reaches {listen} could spend this process's "
+            "AWS credentials; set `aws_sign_allow_remote: true` on the route to accept that",
+        )
+    if not find_spec("botocore"):
+        raise BadSetting(path, "needs botocore; install tokentach with its `aws` extra")
+
+
+def _listener_tls(settings: TlsSettings) -> ssl.SSLContext | None:
+    if not settings.cert_file:
+        if settings.key_file:
+            raise BadSetting(("tls", "cert_file"), "missing; `key_file` needs it")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as error:
+        cause = "they are not" if isinstance(error, ssl.SSLError) else error.strerror
+        problem = (
+            f"expected `cert_file` and `key_file` to be a PEM certificate and its unencrypted key: {cause}"
+        )
+        raise BadSetting(("tls",), problem) from None
+    return context

@@ -1,0 +1,112 @@
+"""Routes as the relay uses them: checked, with every default filled in."""
+
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from msgspec.structs import replace
+from yarl import URL
+
+from tokentach.config.builtin import BUILTIN_ROUTES
+from tokentach.config.convert import BadSetting, KeyPath
+from tokentach.config.egress import egress_proxy
+from tokentach.config.schema import RouteSettings, Settings
+
+DEFAULT_ROUTE: Final = "default"
+
+_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_CLOUD_HOSTS: Final = (
+    (re.compile(r".+\.(openai|cognitiveservices)\.azure\.com"), "azure.ai.openai"),
+    (
+        re.compile(r"(.+\.)?bedrock-runtime(-fips)?\.(?P<region>[a-z0-9-]+)\.(vpce\.)?amazonaws\.com"),
+        "aws.bedrock",
+    ),
+    (re.compile(r"((?P<region>[a-z0-9-]+)-)?aiplatform\.googleapis\.com"), "gcp.vertex_ai"),
+)
+_BUILTIN_PROVIDERS: Final = {
+    route.upstream.removeprefix("https://"): route.provider for route in BUILTIN_ROUTES.values()
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    upstream: URL
+    base_path: str  # raw, and without a trailing slash
+    provider: str
+    region: str | None
+    settings: RouteSettings
+    tls: ssl.SSLContext | None  # None trusts the system's authorities
+    egress_proxy: URL | None
+
+
+def resolve_routes(settings: Settings, environment: Mapping[str, str]) -> dict[str, Route]:
+    if settings.upstream is not None:
+        options = replace(settings.routes.get(DEFAULT_ROUTE, RouteSettings("")), upstream=settings.upstream)
+        _parse_upstream(settings.upstream, ("upstream",))
+        return {DEFAULT_ROUTE: _resolve(DEFAULT_ROUTE, options, environment)}
+    builtin = {name: RouteSettings(route.upstream) for name, route in BUILTIN_ROUTES.items()}
+    wanted = (builtin if settings.builtin_routes else {}) | settings.routes
+    if not wanted:
+        raise BadSetting(("builtin_routes",), "expected `routes` or `upstream` when this is false")
+    return {name: _resolve(name, options, environment) for name, options in wanted.items()}
+
+
+def _resolve(name: str, options: RouteSettings, environment: Mapping[str, str]) -> Route:
+    path = ("routes", name)
+    if not _NAME.fullmatch(name):
+        raise BadSetting(path, "expected a name of letters, digits, '-', '_' and '.', as it is part of a URL")
+    upstream = _parse_upstream(options.upstream, (*path, "upstream"))
+    provider, region = _recognise(upstream.host or "")
+    region = options.region or region
+    if options.aws_sign and not region:
+        raise BadSetting((*path, "region"), "missing; `aws_sign` needs it, such as us-east-1")
+    return Route(
+        name=name,
+        upstream=upstream,
+        base_path=upstream.raw_path.rstrip("/"),
+        provider=options.provider or ("aws.bedrock" if options.aws_sign else provider) or name,
+        region=region,
+        settings=options,
+        tls=_trust(options.ca_file, (*path, "ca_file")) if options.ca_file else None,
+        egress_proxy=egress_proxy(upstream, environment),
+    )
+
+
+def _parse_upstream(text: str, path: KeyPath) -> URL:
+    text = text.strip()
+    if any(mark in text for mark in "@?#"):
+        raise BadSetting(
+            path, "expected a URL with no credentials, query or fragment; clients send their own"
+        )
+    if not text.lower().startswith(("http://", "https://")):
+        raise BadSetting(
+            path, f"expected a URL that starts with the scheme http:// or https://, got {text!r}"
+        )
+    try:
+        url = URL(text)
+        if url.host and url.port and " " not in text:
+            return url
+    except ValueError:
+        pass
+    raise BadSetting(path, f"expected a URL such as https://host:8443/base, got {text!r}")
+
+
+def _recognise(host: str) -> tuple[str | None, str | None]:
+    """The provider and region that a host's name gives away."""
+    for pattern, provider in _CLOUD_HOSTS:
+        if match := pattern.fullmatch(host):
+            return provider, match.groupdict().get("region")
+    return _BUILTIN_PROVIDERS.get(host), None
+
+
+def _trust(ca_file: str, path: KeyPath) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        cause = "it holds none" if isinstance(error, ssl.SSLError) else error.strerror
+        raise BadSetting(path, f"expected a file of PEM certificates at {ca_file}: {cause}") from None
+    context.set_alpn_protocols(["http/1.1"])
+    return context

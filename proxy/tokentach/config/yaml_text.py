@@ -1,0 +1,44 @@
+"""Reads YAML without guessing types, so that `no`, `4.10` and `2024-10-21` stay as they were typed."""
+
+from typing import Any
+
+import yaml
+
+from tokentach.errors import UserError
+
+_MERGE = "tag:yaml.org,2002:merge"
+_KEPT_TAGS = ("tag:yaml.org,2002:null", _MERGE)
+
+
+class _TextLoader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own hook)
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in _KEPT_TAGS]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.tag == _MERGE:
+                continue
+            if key.value in lines:
+                problem = f"duplicate key {key.value!r}, first given on line {lines[key.value]}"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            lines[key.value] = key.start_mark.line + 1
+        return node
+
+
+def parse_yaml(text: bytes | str, source: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        # Not str(error), which quotes the line, secrets and all.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in problem else ""
+        raise UserError(f"{source}{line}: {problem}{hint}") from None
+    except yaml.YAMLError:
+        raise UserError(f"{source}: expected text in UTF-8, or in UTF-16 with a byte order mark") from None
+    except (ValueError, RecursionError):
+        raise UserError(f"{source}: expected plain YAML of mappings, lists and values") from None
