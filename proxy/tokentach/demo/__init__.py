@@ -1,0 +1,1 @@
+"""A simulated provider and traffic, to show the real proxy at work with no key and no network."""

@@ -1,0 +1,78 @@
+"""A simulated provider that speaks OpenAI's chat API and slows down as it fills up."""
+
+import asyncio
+import random
+from dataclasses import dataclass
+from typing import Any, Final
+
+import msgspec
+from aiohttp import web
+
+_ANSWER: Final = "each token of this simulated answer takes longer when more streams share the same model"
+_WORDS: Final = _ANSWER.split()
+_STREAMS_THAT_HALVE_SPEED: Final = 20
+_PROMPT_TOKENS_PER_S: Final = 25_000
+
+
+@dataclass(frozen=True)
+class Model:
+    idle_ttft_s: float
+    idle_tokens_per_s: float
+
+
+MODELS: Final = {"sim-small": Model(0.15, 110), "sim-large": Model(0.35, 55)}
+
+
+class _Message(msgspec.Struct):
+    content: str = ""
+
+
+class _Request(msgspec.Struct):
+    model: str
+    messages: list[_Message] = []
+    max_tokens: int = 100
+
+
+class SimulatedProvider:
+    def __init__(self) -> None:
+        self._streams = 0
+        self._random = random.Random(1)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            wanted = msgspec.json.decode(await request.read(), type=_Request)
+            model = MODELS[wanted.model]
+        except (msgspec.DecodeError, KeyError):
+            message = f"Send a chat completion request for one of the models {', '.join(MODELS)}."
+            return web.json_response(
+                {"error": {"type": "invalid_request_error", "message": message}}, status=400
+            )
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        self._streams += 1
+        try:
+            await self._generate(wanted, model, response)
+        finally:
+            self._streams -= 1
+        return response
+
+    @property
+    def _slowdown(self) -> float:
+        return 1 + (self._streams - 1) / _STREAMS_THAT_HALVE_SPEED
+
+    async def _generate(self, wanted: _Request, model: Model, response: web.StreamResponse) -> None:
+        async def send(delta: dict[str, str], finish_reason: str | None = None, **more: Any) -> None:
+            choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+            chunk = {"object": "chat.completion.chunk", "model": wanted.model, "choices": [choice], **more}
+            await response.write(b"data: %b\n\n" % msgspec.json.encode(chunk))
+
+        prompt_tokens = sum(len(message.content) for message in wanted.messages) // 4
+        await send({"role": "assistant"})
+        wait = model.idle_ttft_s + prompt_tokens / _PROMPT_TOKENS_PER_S
+        await asyncio.sleep(wait * self._slowdown * self._random.lognormvariate(0, 0.2))
+        pace = self._random.lognormvariate(0, 0.1) / model.idle_tokens_per_s
+        for index in range(wanted.max_tokens):
+            await send({"content": f" {_WORDS[index % len(_WORDS)]}"})
+            await asyncio.sleep(pace * self._slowdown)
+        await send({}, "stop", usage={"prompt_tokens": prompt_tokens, "completion_tokens": wanted.max_tokens})
+        await response.write(b"data: [DONE]\n\n")

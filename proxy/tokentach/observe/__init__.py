@@ -1,0 +1,1 @@
+"""Runs the measuring beside the relay: in batches, within a budget, and with its faults contained."""

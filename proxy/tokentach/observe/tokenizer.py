@@ -1,0 +1,69 @@
+"""Counts tokens on a thread of its own. Text that it cannot take keeps its estimate from characters."""
+
+import asyncio
+import ctypes
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Final
+
+from tokentach import vocabulary
+from tokentach.measure.tally import CountTokens, Tally
+
+_MAX_WAITING_CHARS: Final = 2_000_000
+
+
+def load_counter() -> CountTokens | None:
+    """None without a cached vocabulary. The hash is checked first, or tiktoken would download a new copy."""
+    if not vocabulary.is_cached():
+        return None
+    import tiktoken
+    from tiktoken_ext.openai_public import o200k_base  # type: ignore[import-untyped]
+
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary.cache_path().parent)
+    definition = o200k_base()
+    encoding = tiktoken.Encoding(**definition)
+    # The encoder has a copy of its own, and this one takes 30 MiB.
+    definition["mergeable_ranks"].clear()
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return lambda text: len(encoding.encode_ordinary(text))
+
+
+class Tokenizer:
+    def __init__(self, count: CountTokens | None, on_error: Callable[[], None]) -> None:
+        self._count = count
+        self._on_error = on_error
+        self._thread = ThreadPoolExecutor(1, "tokenizer")
+        self._waiting_chars = 0
+
+    def refine(self, tallies: Iterable[Tally], *, final: bool) -> asyncio.Future[list[int]] | None:
+        """Counts what the tallies hold. They are corrected by the time that the future is done."""
+        slices = [(tally, text) for tally in tallies for text in tally.take_slices(final=final)]
+        if self._count is None or not slices:
+            return None
+        chars = sum(len(text) for _, text in slices)
+        if self._waiting_chars + chars > _MAX_WAITING_CHARS:
+            self._on_error()
+            return None
+
+        def correct(counting: asyncio.Future[list[int]]) -> None:
+            self._waiting_chars -= chars
+            for (tally, text), tokens in zip(slices, counting.result(), strict=False):
+                tally.correct(text, tokens)
+
+        self._waiting_chars += chars
+        texts = [text for _, text in slices]
+        counting = asyncio.get_running_loop().run_in_executor(
+            self._thread, self._count_all, self._count, texts
+        )
+        counting.add_done_callback(correct)
+        return counting
+
+    def _count_all(self, count: CountTokens, texts: list[str]) -> list[int]:
+        try:
+            return [count(text) for text in texts]
+        except BaseException:  # a panic in tiktoken's Rust is not an Exception
+            self._on_error()
+            return []

@@ -1,0 +1,62 @@
+"""Signs Bedrock requests again. The client signed our host and path, which AWS would reject."""
+
+import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
+
+import botocore.session
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.exceptions import NoCredentialsError
+from multidict import CIMultiDict
+from yarl import URL
+
+from tokentach.config.routes import Route
+from tokentach.diagnostics import describe, log
+from tokentach.relay.failures import refusal, unreachable
+
+_INFERENCE_PATH: Final = re.compile(
+    r"/model/[A-Za-z0-9][^/\\#]*/(converse|converse-stream|invoke|invoke-with-response-stream|count-tokens)"
+)
+_SIGNATURE_HEADERS: Final = ("Authorization", "X-Amz-Date", "X-Amz-Security-Token")
+
+
+class AwsSigner:
+    MAX_BODY_BYTES: Final = 32 * 1024 * 1024  # above what Bedrock accepts
+
+    def __init__(self) -> None:
+        self._session = botocore.session.Session()
+        # Refreshing credentials calls out to AWS, and hashing a large body takes a while.
+        self._thread = ThreadPoolExecutor(1, "aws-signer")
+
+    @staticmethod
+    def check_allowed(route: Route, method: str, target: str) -> None:
+        """The credentials may allow much more than calling a model; a caller must not get at that."""
+        path = target.removeprefix(route.base_path).partition("?")[0]
+        if method != "POST" or not _INFERENCE_PATH.fullmatch(path):
+            raise refusal(403, "not_signable", "only Bedrock's inference calls are signed and relayed")
+
+    async def sign(self, route: Route, url: URL, headers: CIMultiDict[str], body: bytes) -> None:
+        for name in _SIGNATURE_HEADERS:
+            headers.popall(name, None)
+        covered = [name for name in headers if name.lower().startswith(("x-amz", "content-type"))]
+        request = AWSRequest(
+            "POST", str(url), {name.lower(): ",".join(headers.getall(name)) for name in covered}, body
+        )
+        try:
+            await asyncio.get_running_loop().run_in_executor(
+                self._thread, self._add_signature, request, route
+            )
+        except Exception as error:
+            log.warning("No AWS credentials to sign with: %s.", describe(error))
+            raise unreachable("aws_credentials", "the proxy has no AWS credentials to sign with") from None
+        headers.extend(
+            {name: request.headers[name] for name in _SIGNATURE_HEADERS if name in request.headers}
+        )
+
+    def _add_signature(self, request: AWSRequest, route: Route) -> None:
+        credentials = self._session.get_credentials()
+        if credentials is None:
+            raise NoCredentialsError
+        SigV4Auth(credentials.get_frozen_credentials(), "bedrock", route.region or "").add_auth(request)
