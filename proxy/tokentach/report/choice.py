@@ -1,0 +1,84 @@
+"""Which two windows are compared, and how much is missing when there are not two."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from tokentach.report import words
+from tokentach.report.model import Shortfall
+from tokentach.report.options import Options, format_duration
+from tokentach.report.table import Ints, Mask, Requests
+from tokentach.report.windows import Windows, busiest, first_attempts, quietest
+
+_ROUND_WINDOWS: Final = (5, 10, 30, 60, 300, 900, 3_600, 10_800, 21_600, 86_400, 604_800)
+_TIMINGS: Final = ("ttft_s", "output_tps")
+_TIMINGS_OF_SUCCESSES: Final = ("duration_s", "e2e_tps")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The two windows to compare. The route's load ranks them; a model needs enough of its own in each."""
+
+    busy: int
+    quiet: int | None
+    started: Ints
+    timed: Ints
+
+
+def choose_windows(model: Requests, windows: Windows, options: Options) -> Choice:
+    timings = [model[name] for name in _TIMINGS] + [
+        model.if_succeeded(name) for name in _TIMINGS_OF_SUCCESSES
+    ]
+    timed = windows.count(model, np.logical_or.reduce([~np.isnan(values) for values in timings]))
+    started = windows.count(model, first_attempts(model))
+    enough: Mask = started >= options.min_requests
+    busy = busiest(
+        windows, enough if enough.any() else np.bincount(windows.of(model), minlength=len(windows)) > 0
+    )
+    assert busy is not None
+    # An outage is not a quiet hour: most of the minimum must have got far enough to be timed.
+    candidates = enough & (2 * timed >= options.min_requests) & (np.arange(len(windows)) != busy)
+    quiet = quietest(windows, candidates)
+    return Choice(busy, quiet, started, timed)
+
+
+def shortfall(
+    model: Requests, windows: Windows, choice: Choice, options: Options
+) -> tuple[Shortfall, str, list[str]]:
+    """What is missing, the same as a sentence, and what to try."""
+    name, least = options.window_name, options.min_requests
+    usable = np.where(
+        windows.covered_seconds >= windows.seconds / 2, np.minimum(choice.started, 2 * choice.timed), 0
+    )
+    others = np.delete(usable * windows.whole, choice.busy)
+    fullest = [int(usable[choice.busy]), int(others.max(initial=0))]
+    missing = [least - count for count in fullest if count < least] or [least]
+    needs = Shortfall(len(missing), sum(missing), _better_window(model, options))
+
+    sentence = (
+        f"A verdict needs two whole {name}s with {words.counted(least, 'timed request')} each, and this log "
+        f"has {'one' if len(missing) == 1 else 'none'}. That takes at least "
+        f"{words.counted(needs.requests, 'more request')}, in {words.counted(needs.windows, name)}."
+    )
+    advice = [f"Collect a longer log, with both busy and quiet {name}s. A day is a good start."]
+    if not choice.timed.any():
+        advice = ["No request has a timing. If they all failed, the log's `outcome` and `status` say how."]
+    elif needs.try_window:
+        advice.insert(
+            0, f"Run it again with --window {needs.try_window}, which suits the traffic in this log."
+        )
+    return needs, sentence, advice
+
+
+def _better_window(model: Requests, options: Options) -> str | None:
+    """The nearest round length that would hold enough requests, and fit into the log several times."""
+    span = float(np.ptp(model["time"]))
+    fitting = [
+        length
+        for length in _ROUND_WINDOWS
+        if span >= 4 * length and len(model) * length / span >= 1.2 * options.min_requests
+    ]
+    if not fitting or options.window_seconds in fitting:
+        return None
+    return format_duration(min(fitting, key=lambda length: abs(length - options.window_seconds)))

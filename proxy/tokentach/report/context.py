@@ -1,0 +1,145 @@
+"""The conditions that a speed figure needs beside it, and warnings about those that could mislead."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Final
+
+import numpy as np
+
+from tokentach.report import words
+from tokentach.report.model import Context, Hour, Ratio, Seen, Spread, moment
+from tokentach.report.options import Options
+from tokentach.report.table import Floats, Kind, Requests, known
+from tokentach.report.verdict.sizes import reasoned
+
+_CHANCE_GAPS: Final = 10
+_NOTABLE_SHARE: Final = 0.25
+_NOTABLE_ERROR_SHARE: Final = 0.02
+
+
+def seen(requests: Requests, name_of: Callable[[Kind], str | None]) -> list[Seen]:
+    """Each name with its first and last request, in order of appearance."""
+    names, codes = requests.encode(name_of)
+    first, last = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+    np.minimum.at(first, codes, requests["time"])
+    np.maximum.at(last, codes, requests["time"])
+    found = zip(names, np.bincount(codes).tolist(), first, last, strict=True)
+    named = [Seen(name, count, moment(start), moment(end)) for name, count, start, end in found if name]
+    return sorted(named, key=lambda each: (each.first, each.name))
+
+
+def describe_context(model: Requests) -> Context:
+    def values(field: str) -> list[str]:
+        return sorted({value for kind in model.kinds if (value := getattr(kind, field))})
+
+    conditions: dict[str, list[str]] = {}
+    for name, value in sorted({pair for kind in model.kinds for pair in kind.conditions}):
+        conditions.setdefault(name, []).append(value)
+
+    has_speed = ~np.isnan(model["output_tps"])
+    reasons, codes = model.encode(lambda kind: kind.speed_skipped or "unknown")
+    skipped = Counter({reasons[code]: int(n) for code, n in enumerate(np.bincount(codes[~has_speed])) if n})
+    estimated = [
+        model.flags(lambda kind: kind.input_estimated),
+        model.flags(lambda kind: kind.output_estimated),
+    ]
+    return Context(
+        first=moment(model["time"][0]),
+        last=moment(model["time"][-1]),
+        requests=len(model),
+        pods=seen(model, lambda kind: kind.instance),
+        model_versions=seen(model, lambda kind: kind.response_model),
+        providers=values("provider"),
+        regions=values("region"),
+        service_tiers=values("service_tier"),
+        conditions=conditions,
+        input_tokens=_spread(model["input_tokens"]),
+        output_tokens=_spread(model["output_tokens"]),
+        in_flight=_spread(model["in_flight"]),
+        cached_input_share=_cached_share(model),
+        streamed_share=_mean(model.flags(lambda kind: kind.stream)),
+        reasoning_share=_mean(reasoned(model)),
+        tools_share=_mean(model.flags(lambda kind: kind.tools)),
+        retry_share=_mean(model.flags(lambda kind: kind.retry)),
+        tokens_estimated_share=_mean(np.fmax(*estimated)),
+        speed_estimated_share=_mean(model.flags(lambda kind: kind.speed_estimated)[has_speed]),
+        speed_skipped_share=skipped.total() / len(model),
+        speed_skipped_reasons=dict(sorted(skipped.items(), key=lambda item: (-item[1], item[0]))),
+    )
+
+
+def _spread(values: Floats) -> Spread | None:
+    return Spread(*np.percentile(values, [50, 95]).tolist()) if len(values := known(values)) else None
+
+
+def _mean(values: Floats) -> float | None:
+    return float(values.mean()) if len(values := known(values)) else None
+
+
+def _cached_share(model: Requests) -> float | None:
+    cached, prompt = model["cached_input_tokens"], model["input_tokens"]
+    if np.isnan(cached).all() or not (total := np.nansum(prompt)):
+        return None
+    return float(np.nansum(np.minimum(cached, prompt)) / total)
+
+
+def coverage_warnings(route: Requests, options: Options) -> Iterator[str]:
+    pods = seen(route, lambda kind: kind.instance)
+    if len(pods) < 2:
+        return
+    first, last = pods[0].first, max(pod.last for pod in pods)
+
+    def falls_short(pod: Seen) -> bool:
+        mean_gap = (pod.last - pod.first).total_seconds() / max(pod.requests - 1, 1)
+        missing = max(pod.first - first, last - pod.last).total_seconds()
+        return missing > max(_CHANCE_GAPS * mean_gap, options.window_seconds / 4)
+
+    if not (short := [pod for pod in pods if falls_short(pod)]):
+        return
+    examples = [f"{pod.name} covers only {words.period(pod.first, pod.last, options)}" for pod in short]
+    warning = (
+        f"The pods' logs cover unequal periods: {words.listed(examples, 3, '; ')}. Scaling and rollouts do "
+        f"that and are harmless. If logs were rotated or lost, those {options.window_name}s look quieter "
+        "than they were."
+    )
+    since, until = pods[-1].first, min(pod.last for pod in pods)
+    if (until - since).total_seconds() >= 2 * options.window_seconds:
+        warning += f" All pods cover --since {since:%Y-%m-%dT%H:%M:%SZ} --until {until:%Y-%m-%dT%H:%M:%SZ}."
+    yield warning
+
+
+def context_warnings(context: Context, options: Options) -> Iterator[str]:
+    if len(versions := context.model_versions) > 1:
+        in_turn = all(earlier.last <= later.first for earlier, later in pairwise(versions))
+        spans = [f"{each.name} ({words.period(each.first, each.last, options)})" for each in versions]
+        yield (
+            f"The model version changed in this period{'' if in_turn else ', with an overlap'}: "
+            f"{words.listed(spans, 4, '; ')}. Versions can differ in speed; --since and --until look at one."
+        )
+    mixed = {"provider": context.providers, "region": context.regions, "service tier": context.service_tiers}
+    for name, values in [*mixed.items(), *context.conditions.items()]:
+        if len(values) > 1:
+            yield f"These figures mix more than one {name}: {words.listed(values, 4)}."
+    if context.input_tokens is None:
+        yield "The records give no prompt sizes, so bigger prompts cannot be told from a slower server."
+    if (share := context.speed_estimated_share or 0) >= _NOTABLE_SHARE:
+        yield (
+            f"{words.share(share)} of the speeds rest on token counts estimated from the text. "
+            "Characters per second needs no estimate."
+        )
+
+
+def error_warnings(
+    busy: Requests, hours: tuple[Hour, Hour], errors: Ratio | None, name: str
+) -> Iterator[str]:
+    """A provider that is full may refuse instead of slowing, which no speed would show."""
+    share, quiet_share = (hour["error_share"] or 0 for hour in hours)
+    if share < max(_NOTABLE_ERROR_SHARE, 2 * quiet_share) or (errors and (errors.low or 0) <= 1):
+        return
+    limited = int(busy.where(lambda kind: kind.status == 429).sum())
+    yield (
+        f"{words.share(share)} of requests failed in the busiest {name}, against {words.share(quiet_share)} "
+        f"in the quietest{f'; {limited:,} met a rate limit (429)' if limited else ''}. The verdict is about "
+        "speed alone."
+    )

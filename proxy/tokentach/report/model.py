@@ -1,0 +1,133 @@
+"""A finished report. Its JSON form is `--format json`, so a field keeps its name and meaning."""
+
+from datetime import UTC, datetime
+from typing import Any, Final, Literal
+
+from msgspec import Struct
+
+REPORT_VERSION: Final = 1
+
+Verdict = Literal["capacity", "heavier_requests", "not_your_load", "steady", "not_enough_data"]
+
+# `start`, `end`, `whole`, `requests`, `retries`, a value for each of `figures.FIGURES`, and their `samples`.
+Hour = dict[str, Any]
+
+
+def moment(epoch_seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(epoch_seconds, 3), UTC)
+
+
+class Ratio(Struct):
+    """With its 95% interval, where there is enough data for one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Effect(Struct):
+    """How many times slower a measure is at the highest load than at the lowest, judged from all windows."""
+
+    measure: str
+    part: Literal["typical", "slowest_tenth"]
+    load: str
+    lowest_load: float
+    highest_load: float
+    windows: int
+    requests: int
+    as_they_came: Ratio
+    like_for_like: Ratio
+
+
+class Shortfall(Struct):
+    """The least that must be added before there can be a verdict."""
+
+    windows: int
+    requests: int
+    try_window: str | None = None
+
+
+class Seen(Struct):
+    name: str
+    requests: int
+    first: datetime
+    last: datetime
+
+
+class Spread(Struct):
+    p50: float
+    p95: float
+
+
+class Context(Struct):
+    """The conditions under which the figures hold. Shares run from 0 to 1."""
+
+    first: datetime
+    last: datetime
+    requests: int
+    pods: list[Seen]
+    model_versions: list[Seen]
+    providers: list[str]
+    regions: list[str]
+    service_tiers: list[str]
+    conditions: dict[str, list[str]]
+    input_tokens: Spread | None
+    output_tokens: Spread | None
+    in_flight: Spread | None
+    cached_input_share: float | None
+    streamed_share: float | None
+    reasoning_share: float | None
+    tools_share: float | None
+    retry_share: float | None
+    tokens_estimated_share: float | None
+    speed_estimated_share: float | None
+    speed_skipped_share: float
+    speed_skipped_reasons: dict[str, int]
+
+
+class Group(Struct, kw_only=True):
+    route: str
+    model: str
+    verdict: Verdict
+    summary: str = ""
+    evidence: list[str] = []
+    advice: list[str] = []
+    warnings: list[str] = []
+    needs: Shortfall | None = None
+    busy: Hour = {}
+    quiet: Hour | None = None
+    ratios: dict[str, Ratio | None] = {}
+    effects: list[Effect] = []
+    slow_windows: list[datetime] = []
+    context: Context
+
+
+class SkippedLine(Struct):
+    source: str
+    line: int
+    reason: str
+
+
+class Input(Struct):
+    sources: list[str] = []
+    records: int = 0
+    duplicates: int = 0
+    not_generation: int = 0
+    skipped_lines: int = 0
+    first_skipped: SkippedLine | None = None
+    warnings: list[str] = []
+
+
+class Settings(Struct):
+    timezone: str
+    window_s: float
+    min_requests: int
+    min_gap_percent: float
+    seed: int
+
+
+class Report(Struct, kw_only=True):
+    v: int = REPORT_VERSION
+    groups: list[Group]
+    input: Input
+    settings: Settings

@@ -1,0 +1,67 @@
+"""The measures of load that slowness is tested against."""
+
+import math
+from dataclasses import dataclass
+from typing import Final, Literal
+
+import numpy as np
+
+from tokentach.report.table import Floats, Ints, Requests, known
+from tokentach.report.windows import Windows, concurrency, first_attempts
+
+LoadName = Literal["route_requests", "model_requests", "workers"]
+
+_LEAST_RANGE: Final = 1.2
+_SAME_PATTERN: Final = 0.9
+_LONGEST_HANDOVER_S: Final = 0.1
+
+
+@dataclass(frozen=True)
+class Load:
+    name: LoadName
+    by_window: Floats
+
+    def varies(self, windows: Ints) -> bool:
+        values = self.by_window[windows]
+        return len(values) >= 2 and bool(values.max() >= _LEAST_RANGE * values.min())
+
+    def varies_beyond_chance(self, windows: Ints) -> bool:
+        """Counts differ even at a constant rate, and the highest of those is no peak."""
+        values = self.by_window[windows]
+        if self.name == "workers":
+            return True
+        return bool(values.var(ddof=1) / values.mean() > 1 + 4 * math.sqrt(2 / (len(values) - 1)))
+
+
+def route_loads(route: Requests, windows: Windows) -> list[Load]:
+    loads = [Load("route_requests", np.maximum(windows.at_full_length(windows.started), 1))]
+    if _sent_by_workers(route, windows):
+        loads.append(Load("workers", np.fmax(concurrency(route, windows), 1)))
+    return loads
+
+
+def model_loads(model: Requests, windows: Windows) -> list[Load]:
+    """Providers limit each model by itself, so a model with busy hours of its own is tested on those too."""
+    started = windows.count(model, first_attempts(model))
+    own, route = started[started > 0], windows.started[started > 0]
+    if len(own) < 2 or not np.ptp(own) or (np.ptp(route) and np.corrcoef(own, route)[0, 1] > _SAME_PATTERN):
+        return []
+    return [Load("model_requests", np.maximum(windows.at_full_length(started), 1))]
+
+
+def _sent_by_workers(route: Requests, windows: Windows) -> bool:
+    """Whether requests start the moment others end, as a load tester's do.
+
+    Elsewhere the number in flight rises by itself when a provider slows, so it is no evidence. Here the
+    caller sets it, and it is the only sign of load: a saturated server lets no more requests start.
+    """
+    ends = np.sort(known(route["time"] + route["duration_s"]))
+    if not len(ends):
+        return False
+    window = windows.of(route)
+    counts = np.bincount(window)
+    # So short that one start in five, at most, falls inside it by chance.
+    handover = np.minimum(0.15 * windows.covered_seconds / counts, _LONGEST_HANDOVER_S)[window]
+    ended_before = np.searchsorted(ends, route["time"] - handover)
+    follows = np.searchsorted(ends, route["time"] + handover / 4) > ended_before
+    return bool(np.mean(np.bincount(window, follows) / counts > 0.6) > 0.7)
