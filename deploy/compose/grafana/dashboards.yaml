@@ -1,0 +1,7 @@
+apiVersion: 1
+
+providers:
+  - name: tokentach
+    type: file
+    options:
+      path: /dashboards

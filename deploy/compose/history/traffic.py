@@ -1,0 +1,121 @@
+"""Invents the requests that a service sends, and how its provider answers them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from tokentach.config.schema import Objectives, Price
+from tokentach.measure import judgement
+from tokentach.record import Record, format_time
+
+PROVIDER = "simulated"
+
+_OBJECTIVES = Objectives(ttft_seconds=1, output_tps=20)
+_PROMPT_TOKENS_PER_S = 25_000
+_FEWEST_TOKENS_FOR_A_SPEED = 12
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    idle_ttft_s: float
+    idle_tokens_per_s: float
+    price: Price | None = None
+
+
+SMALL = Model("sim-small", 0.15, 110, Price(input=0.1, output=0.4))
+LARGE = Model("sim-large", 0.35, 55, Price(input=1, output=4))
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What things are like at one moment."""
+
+    requests_per_hour: float
+    start_slowdown: float = 1
+    generation_slowdown: float = 1
+    median_prompt_tokens: float = 700
+    rejected_share: float = 0
+    stalled_share: float = 0
+
+
+@dataclass(frozen=True)
+class Request:
+    began: float
+    record: Record
+
+    @property
+    def ended(self) -> float:
+        return self.began + (self.record.duration_s or 0)
+
+
+def simulate(
+    conditions_at: Callable[[float], Conditions],
+    start: float,
+    end: float,
+    route: str,
+    models: Sequence[Model] = (SMALL, LARGE),
+    seed: int = 0,
+) -> Iterator[Request]:
+    """In no particular order. A rejected request is retried once, as SDKs do."""
+    random = Random(seed)
+    due = 0.0
+    for minute in range(math.ceil(start), math.floor(end), 60):
+        conditions = conditions_at(minute)
+        due += conditions.requests_per_hour / 60
+        count, due = divmod(due, 1)
+        for _ in range(int(count)):
+            began, model = minute + random.uniform(0, 60), random.choice(models)
+            for retry in (False, True):
+                record = _answer(model, conditions, random)
+                record.time, record.route, record.retry = format_time(began), route, retry
+                record.objective_met = judgement.objective_met(record, _OBJECTIVES)
+                record.cost = judgement.cost(record, model.price)
+                yield Request(began, record)
+                if record.outcome != "http_error":
+                    break
+                began += 1
+
+
+def _answer(model: Model, conditions: Conditions, random: Random) -> Record:
+    record = Record(
+        time="",
+        provider=PROVIDER,
+        operation="chat",
+        request_model=model.name,
+        request_stream=True,
+        status=200,
+        outcome="ok",
+        first_byte_s=0.05,
+        resent=random.random() < 0.001,
+        connect_s=random.lognormvariate(-3.5, 0.3) if random.random() < 0.05 else None,
+    )
+    if random.random() < conditions.rejected_share:
+        record.status, record.outcome, record.speed_skipped = 429, "http_error", "incomplete"
+        record.duration_s = record.first_byte_s
+        return record
+
+    record.stream, record.response_model = True, model.name
+    record.input_tokens = round(conditions.median_prompt_tokens * random.lognormvariate(0, 1))
+    record.output_tokens = tokens = math.ceil(90 * random.lognormvariate(0, 0.9))
+    record.output_estimated = random.random() < 0.02
+    idle_ttft = model.idle_ttft_s + record.input_tokens / _PROMPT_TOKENS_PER_S
+    ttft = idle_ttft * conditions.start_slowdown * random.lognormvariate(0, 0.25)
+    gap = conditions.generation_slowdown / model.idle_tokens_per_s * random.lognormvariate(0, 0.15)
+    stall = random.uniform(2, 7) if random.random() < conditions.stalled_share else 0
+    generating = tokens * gap + stall
+    record.ttft_s = record.first_answer_s = ttft
+    record.duration_s = ttft + generating
+    record.longest_stall_s = stall + 3 * gap
+
+    if random.random() < 0.005 * conditions.start_slowdown:
+        record.outcome, record.speed_skipped = "client_closed", "incomplete"
+        return record
+    record.e2e_tps = tokens / record.duration_s
+    if tokens < _FEWEST_TOKENS_FOR_A_SPEED:
+        record.speed_skipped = "burst"
+    else:
+        record.output_tps = tokens / generating
+        record.chars_per_s = 4.2 * record.output_tps
+    return record
