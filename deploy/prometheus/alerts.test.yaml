@@ -1,0 +1,166 @@
+# promtool test rules alerts.test.yaml
+#
+# `0+60x60` starts at 0 and adds 60, sixty times; `_x20` is twenty missing samples.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: slow first tokens fire, even at a request a minute
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="5.0"}', values: 0x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="7.0"}', values: 0+1x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="+Inf"}', values: 0+1x60}
+      - {series: 'tokentach_time_to_first_token_seconds_count{route="r", model="m"}', values: 0+1x60}
+    alert_rule_test:
+      - {alertname: TokentachSlowFirstToken, eval_time: 20m, exp_alerts: []}
+      - alertname: TokentachSlowFirstToken
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {route: r, model: m, severity: warning}
+            exp_annotations:
+              summary: Streams are slow to start.
+              description: p95 time to first token of m on route r is 6.9 s over 30 minutes.
+              runbook: docs/alerts.md#tokentachslowfirsttoken
+
+  - name: first tokens stay quiet when fast, when few, and once they have recovered
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="fast", le="5.0"}', values: 0+98x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="fast", le="7.0"}', values: 0+100x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="fast", le="+Inf"}', values: 0+100x60}
+      - {series: 'tokentach_time_to_first_token_seconds_count{model="fast"}', values: 0+100x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="few", le="5.0"}', values: 0x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="few", le="7.0"}', values: 0+0.2x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="few", le="+Inf"}', values: 0+0.2x60}
+      - {series: 'tokentach_time_to_first_token_seconds_count{model="few"}', values: 0+0.2x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="recovered", le="5.0"}', values: 0x30 10+10x29}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="recovered", le="7.0"}', values: 0+10x60}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{model="recovered", le="+Inf"}', values: 0+10x60}
+      - {series: 'tokentach_time_to_first_token_seconds_count{model="recovered"}', values: 0+10x60}
+    alert_rule_test:
+      - {alertname: TokentachSlowFirstToken, eval_time: 45m, exp_alerts: []}
+
+  - name: a slow tail of speeds fires although the median is fine
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_output_tokens_per_second_bucket{route="r", model="m", le="4.0"}', values: 0x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{route="r", model="m", le="8.0"}', values: 0+10x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{route="r", model="m", le="80.0"}', values: 0+100x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{route="r", model="m", le="+Inf"}', values: 0+100x60}
+      - {series: 'tokentach_output_tokens_per_second_count{route="r", model="m"}', values: 0+100x60}
+    alert_rule_test:
+      - {alertname: TokentachSlowGeneration, eval_time: 5m, exp_alerts: []}
+      - alertname: TokentachSlowGeneration
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {route: r, model: m, severity: warning}
+            exp_annotations:
+              summary: The slowest streams generate too slowly.
+              description: The slowest 5% of streams of m on route r ran under 6.0 tokens per second over 30 minutes.
+              runbook: docs/alerts.md#tokentachslowgeneration
+
+  - name: speeds stay quiet when few are slow, and when there is no traffic
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_output_tokens_per_second_bucket{model="fast", le="10.0"}', values: 0+2x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{model="fast", le="80.0"}', values: 0+100x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{model="fast", le="+Inf"}', values: 0+100x60}
+      - {series: 'tokentach_output_tokens_per_second_count{model="fast"}', values: 0+100x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{model="idle", le="8.0"}', values: 500x60}
+      - {series: 'tokentach_output_tokens_per_second_bucket{model="idle", le="+Inf"}', values: 500x60}
+      - {series: 'tokentach_output_tokens_per_second_count{model="idle"}', values: 500x60}
+    alert_rule_test:
+      - {alertname: TokentachSlowGeneration, eval_time: 45m, exp_alerts: []}
+
+  - name: errors fire when their series first appears with all of them counted
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_build_info{instance="a"}', values: 1x60}
+      - series: 'tokentach_requests_total{instance="a", namespace="shop", workload="chat", route="r", outcome="ok"}'
+        values: 0+6x60
+      - series: 'tokentach_requests_total{instance="a", namespace="shop", workload="chat", route="r", outcome="timeout"}'
+        values: _x20 20x40
+    alert_rule_test:
+      - {alertname: TokentachErrors, eval_time: 22m, exp_alerts: []}
+      - alertname: TokentachErrors
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {namespace: shop, workload: chat, route: r, severity: critical}
+            exp_annotations:
+              summary: Requests to a provider are failing.
+              description: 25% of requests on route r failed in 10 minutes.
+              runbook: docs/alerts.md#tokentacherrors
+      - {alertname: TokentachErrors, eval_time: 32m, exp_alerts: []}
+
+  - name: errors fire for a new pod that has only ever failed
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{instance="a"}', values: _x20 1190x40}
+      - {series: 'tokentach_requests_total{instance="a", route="r", outcome="unreachable"}', values: _x20 9x40}
+    alert_rule_test:
+      - alertname: TokentachErrors
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {route: r, severity: critical}
+            exp_annotations:
+              summary: Requests to a provider are failing.
+              description: 100% of requests on route r failed in 10 minutes.
+              runbook: docs/alerts.md#tokentacherrors
+
+  - name: errors stay quiet for a low share, two failures, callers who left, and old errors after a gap in scraping
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_build_info{instance="a"}', values: 1x60}
+      - {series: 'tokentach_requests_total{instance="a", route="low", outcome="ok"}', values: 0+100x60}
+      - {series: 'tokentach_requests_total{instance="a", route="low", outcome="http_error"}', values: 0+2x60}
+      - {series: 'tokentach_requests_total{instance="a", route="two", outcome="http_error"}', values: _x20 2x40}
+      - {series: 'tokentach_requests_total{instance="a", route="left", outcome="client_closed"}', values: 0+50x60}
+      - {series: 'tokentach_build_info{instance="b"}', values: _x20 1x40}
+      - {series: 'process_start_time_seconds{instance="b"}', values: _x20 0x40}
+      - {series: 'tokentach_requests_total{instance="b", route="gap", outcome="ok"}', values: _x20 900+10x40}
+      - {series: 'tokentach_requests_total{instance="b", route="gap", outcome="http_error"}', values: _x20 500x40}
+    alert_rule_test:
+      - {alertname: TokentachErrors, eval_time: 27m, exp_alerts: []}
+
+  - name: stalls fire, with the bound spelt either way, and stay quiet when rare
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_longest_stall_seconds_bucket{pod="a", route="r", model="m", le="5"}', values: 0+8x60}
+      - {series: 'tokentach_longest_stall_seconds_count{pod="a", route="r", model="m"}', values: 0+10x60}
+      - {series: 'tokentach_longest_stall_seconds_bucket{pod="b", route="r", model="m", le="5.0"}', values: 0+8x60}
+      - {series: 'tokentach_longest_stall_seconds_count{pod="b", route="r", model="m"}', values: 0+10x60}
+      - {series: 'tokentach_longest_stall_seconds_bucket{model="rare", le="5.0"}', values: 0+99x60}
+      - {series: 'tokentach_longest_stall_seconds_count{model="rare"}', values: 0+100x60}
+      - {series: 'tokentach_longest_stall_seconds_bucket{model="one", le="5.0"}', values: 0+1x17 17+1x42}
+      - {series: 'tokentach_longest_stall_seconds_count{model="one"}', values: 0+1x60}
+    alert_rule_test:
+      - {alertname: TokentachStalls, eval_time: 5m, exp_alerts: []}
+      - alertname: TokentachStalls
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {route: r, model: m, severity: warning}
+            exp_annotations:
+              summary: Streams freeze in mid-answer.
+              description: 20% of streams of m on route r stalled for more than 5 s in 15 minutes.
+              runbook: docs/alerts.md#tokentachstalls
+
+  - name: lag fires for the one pod that has it
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_event_loop_lag_seconds_bucket{instance="starved", le="0.05"}', values: 0+490x60}
+      - {series: 'tokentach_event_loop_lag_seconds_bucket{instance="starved", le="0.1"}', values: 0+500x60}
+      - {series: 'tokentach_event_loop_lag_seconds_bucket{instance="starved", le="+Inf"}', values: 0+500x60}
+      - {series: 'tokentach_event_loop_lag_seconds_bucket{instance="well", le="0.05"}', values: 0+499x60}
+      - {series: 'tokentach_event_loop_lag_seconds_bucket{instance="well", le="0.1"}', values: 0+500x60}
+      - {series: 'tokentach_event_loop_lag_seconds_bucket{instance="well", le="+Inf"}', values: 0+500x60}
+    alert_rule_test:
+      - {alertname: TokentachProxyLag, eval_time: 5m, exp_alerts: []}
+      - alertname: TokentachProxyLag
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: starved, severity: warning}
+            exp_annotations:
+              summary: The proxy is short of CPU, so it delays streams and blurs their timings.
+              description: p99 event-loop lag of starved is 75ms.
+              runbook: docs/alerts.md#tokentachproxylag
