@@ -15,8 +15,8 @@ QUIET = Window("3600", "$quiet_end")
 EACH_HOUR = Window("3600")
 MINIMUM = "$min_requests"
 
-# A request count and an hour's number share one value, so that one pass finds both the extreme and its hour.
-_HOURS_SINCE_1970_LIMIT = "1e6"
+# A request count is shifted left of the hour's number since 1970, so that one pass finds an extreme and its hour.
+_SHIFT = "1e6"
 
 _SCRAPED = f"count(last_over_time({DEMAND}[5m]))"
 _LAST_SCRAPED = f"max_over_time(timestamp({_SCRAPED})[${{__range_s}}s:5m] @ end())"
@@ -27,21 +27,17 @@ _STARTED = f"{EACH_HOUR.count(DEMAND)} and on () ({_COMPLETE})"
 _ENOUGH = f"({_STARTED}) >= {MINIMUM} > 0"
 
 
-def _extreme_hour(over_time: str, counts: str, tie_break: str) -> str:
-    ranked = f"({counts}) * {_HOURS_SINCE_1970_LIMIT} + {tie_break}"
-    return f"{over_time}(({ranked})[${{__range_s}}s:1h]) % {_HOURS_SINCE_1970_LIMIT}"
-
-
 def _busiest() -> str:
-    """The earliest, if several tie."""
-    countdown = f"({_HOURS_SINCE_1970_LIMIT} - time() / 3600)"
-    return f"({_HOURS_SINCE_1970_LIMIT} - {_extreme_hour('max_over_time', _ENOUGH, countdown)}) * 3600"
+    """The latest, if several tie."""
+    ranked = f"({_ENOUGH}) * {_SHIFT} + time() / 3600"
+    return f"max_over_time(({ranked})[${{__range_s}}s:1h]) % {_SHIFT} * 3600"
 
 
 def _quietest() -> str:
-    """The earliest, if several tie."""
+    """The latest, if several tie."""
     candidates = f"{_ENOUGH} and on () {_WHOLE} and on () (vector(time()) != $busy_end)"
-    return f"{_extreme_hour('min_over_time', candidates, 'time() / 3600')} * 3600"
+    ranked = f"({candidates}) * {_SHIFT} - time() / 3600"
+    return f"({_SHIFT} - min_over_time(({ranked})[${{__range_s}}s:1h]) % {_SHIFT}) * 3600"
 
 
 def _choice(name: str, label: str, description: str) -> QueryVariable:

@@ -214,7 +214,7 @@ def _comparison() -> table.Panel:
             "Models and providers",
             "Each model over the whole time range, where speeds are medians, characters per second compares across"
             " tokenizers, and cost is all spending, input included, per million output tokens at your prices.",
-            {"model": ("Model", 170), "provider": ("Provider", 90), "route": ("Route", 80)},
+            {"model": ("Model", 200), "provider": ("Provider", 110), "route": ("Route", 100)},
             [
                 Column("Requests", f"{period.count(q.REQUESTS, by)} > 0", COUNT, 0),
                 Column("TTFT p50", period.quantile(0.5, q.TTFT, by), SECONDS),

@@ -116,7 +116,7 @@ class Column:
 def grid(
     title: str, description: str, labels: Mapping[str, tuple[str, int]], columns: Sequence[Column], empty: str
 ) -> table.Panel:
-    """A row for each combination of `labels`, which maps a label to its heading and least width."""
+    """A row for each combination of `labels`, which maps a label to its heading and width."""
     queries = [query(column.expression).instant().format(PromQueryFormat.TABLE) for column in columns]
     values = {f"Value #{name}": column for name, column in zip(ascii_uppercase, columns, strict=False)}
     headings = {label: heading for label, (heading, _) in labels.items()}
@@ -139,11 +139,11 @@ def grid(
             [model.DataTransformerConfig(id_val=name, options=options) for name, options in steps]
         )
         .no_value(empty)
-        .min_width(70)
+        .min_width(80)
         .cell_height(option.TableCellHeight.SM)
     )
     for heading, width in labels.values():
-        panel.override_by_name(heading, settings({"custom.minWidth": width, "noValue": BLANK}))
+        panel.override_by_name(heading, settings({"custom.width": width, "noValue": BLANK}))
     for column in columns:
         look = {
             "unit": column.unit,

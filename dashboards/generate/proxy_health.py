@@ -31,7 +31,7 @@ def _warning_from(panel: stat.Panel, warning: float) -> stat.Panel:
 
 
 def _skipped(window: Window, by: str = "") -> str:
-    share = f"{window.total(q.SPEED_SKIPPED, by)} / on () group_left ({window.total(q.GENERATIONS)} > 0)"
+    share = f"{window.total(q.SPEED_SKIPPED, by)} / on () group_left () ({window.total(q.GENERATIONS)} > 0)"
     return f"clamp_max({share}, 1)"
 
 

@@ -6,8 +6,6 @@ holds for any model wins, and names the model for which it is worst.
 
 from enum import Enum
 
-from tokentach.record import PROMPT_SIZES
-
 from dashboards.generate.hours import BUSY, MINIMUM, QUIET
 from dashboards.generate.promql import (
     BY_MODEL,
@@ -21,6 +19,7 @@ from dashboards.generate.promql import (
     labelled,
     ratio,
 )
+from tokentach.record import PROMPT_SIZES
 
 # The smallest ratio that counts as a change.
 CHANGE = 1.25
@@ -92,7 +91,7 @@ def _smallest_shared_size() -> str:
     ranks = " or ".join(
         labelled(f"vector({rank})", "prompt_size", size) for rank, (size, _) in enumerate(PROMPT_SIZES)
     )
-    return f"bottomk by ({BY_MODEL}) (1, 0 * ({busy} and {quiet}) + on (prompt_size) group_left ({ranks}))"
+    return f"bottomk by ({BY_MODEL}) (1, 0 * ({busy} and {quiet}) + on (prompt_size) group_left () ({ranks}))"
 
 
 def _slower_at_same_size() -> str:

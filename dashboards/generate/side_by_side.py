@@ -1,7 +1,7 @@
 """The tables that set the quiet hour beside the busy one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from grafana_foundation_sdk.builders import table
@@ -24,13 +24,15 @@ from dashboards.generate.reading import CHANGE
 
 BUSY_COLOUR = "orange"
 QUIET_COLOUR = "blue"
+_WORSE_COLOUR = "dark-red"
 
 _COLOURED_TEXT = {"custom.cellOptions": {"type": "color-text"}}
+_COLOURED_CELL = {"custom.cellOptions": {"type": "color-background", "mode": "basic"}}
 _RATIO_STEPS = {
-    "higher": [(None, "text"), (CHANGE, "red")],
+    "higher": [(None, "transparent"), (CHANGE, _WORSE_COLOUR)],
     # The lowest step is plain so that an empty cell is.
-    "lower": [(None, "text"), (0, "red"), (1 / CHANGE, "text")],
-    None: [(None, "text")],
+    "lower": [(None, "transparent"), (0, _WORSE_COLOUR), (1 / CHANGE, "transparent")],
+    None: [(None, "transparent")],
 }
 
 
@@ -60,7 +62,7 @@ class Figure:
         style = {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": steps}}
         return [
             *hours,
-            Column(f"{self.name} ratio", q.ratio(busy, quiet), TIMES, 2, style=_COLOURED_TEXT | style),
+            Column(f"{self.name} ratio", q.ratio(busy, quiet), TIMES, 2, style=_COLOURED_CELL | style),
         ]
 
 
@@ -81,31 +83,36 @@ def _speed(name: str, quantile: float) -> Figure:
 
 
 def _table(title: str, description: str, *figures: Figure, by_size: bool = False) -> table.Panel:
-    labels = {"model": ("Model", 190), "route": ("Route", 90)}
+    labels = {"model": ("Model", 180), "route": ("Route", 90)}
     columns = [column for figure in figures for column in figure.columns()]
     if by_size:
-        labels["prompt_size"] = ("Prompt tokens", 110)
+        labels["prompt_size"] = ("Prompt tokens", 130)
         columns = [_sortable_sizes(column) for column in columns]
-    return grid(title, description, labels, columns, "Too little data").span(24).height(8 if by_size else 5)
+    return grid(title, description, labels, columns, "Too little data").span(24).height(9 if by_size else 5)
 
 
 def _sortable_sizes(column: Column) -> Column:
     """As text, "32k+" sorts before "8k-32k"."""
     renamed = f'label_replace({column.expression}, "prompt_size", "over 32k", "prompt_size", "32k[+]")'
-    return Column(column.title, renamed, column.unit, column.decimals, column.empty, column.style)
+    return replace(column, expression=renamed)
 
 
 def speed_tables() -> list[table.Panel]:
     return [
         _table(
-            "Time to first token, and duration",
-            "Time from a request's start to the first content of its stream (TTFT), and to the last byte of a"
-            " successful reply (duration), where p95 is the value that 1 request in 20 exceeds.",
-            _latency("TTFT p50", 0.5, q.TTFT),
-            _latency("TTFT p95", 0.95, q.TTFT),
-            _latency("Total p50", 0.5, q.DURATION),
-            _latency("Total p95", 0.95, q.DURATION),
-        ),
+            "Time to first token",
+            "Time from a request's start to the first content of its stream, where p50 is the median and p95"
+            " the value that 1 stream in 20 exceeds.",
+            _latency("p50", 0.5, q.TTFT),
+            _latency("p95", 0.95, q.TTFT),
+        ).span(12),
+        _table(
+            "Duration",
+            "Time from a request's start to the last byte of a successful reply, which also grows with the"
+            " length of the answer.",
+            _latency("p50", 0.5, q.DURATION),
+            _latency("p95", 0.95, q.DURATION),
+        ).span(12),
         _table(
             "Tokens per second",
             "The speed of one stream after its first tokens arrived, at the median and for the slowest 5%,"
@@ -117,13 +124,13 @@ def speed_tables() -> list[table.Panel]:
             ),
         ),
         _table(
-            "Requests, errors and objective",
+            "Requests, errors and objective met",
             "Generation requests that finished in the hour, retries included; the share that failed, not"
             " counting callers who gave up; and the share of streams that met their TTFT and speed objective.",
             Figure("Requests", lambda hour: hour.count(q.GENERATIONS, BY_MODEL), COUNT, 0),
             Figure("Errors", lambda hour: hour.share(q.GENERATIONS, q.FAILED, BY_MODEL), SHARE, 1, "higher"),
             Figure(
-                "Objective met",
+                "Met",
                 lambda hour: hour.share(q.OBJECTIVE, 'met="true"', BY_MODEL),
                 SHARE,
                 1,
@@ -140,8 +147,14 @@ def size_tables() -> list[table.Panel]:
             "Time to first token at equal prompt size",
             "p95 TTFT and the number of streams within each class of prompt size, where a ratio near 1 means"
             " that load did not slow requests of that size.",
-            _latency("TTFT p95", 0.95, q.TTFT, by_size),
-            Figure("Streams", lambda hour: hour.count(q.TTFT.part("count"), by_size), COUNT, 0),
+            _latency("p95", 0.95, q.TTFT, by_size),
+            Figure(
+                "Streams",
+                lambda hour: f"{hour.count(q.TTFT.part('count'), by_size)} > 0",
+                COUNT,
+                0,
+                empty="0",
+            ),
             by_size=True,
         ),
         _table(

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import urllib.error
 import urllib.parse
 from contextlib import contextmanager
@@ -87,6 +88,13 @@ class Prometheus:
             (series["metric"], {time: float(value) for time, value in series["values"]})
             for series in data["result"]
         ]
+
+
+def backfill(openmetrics_file, data_folder, major=3):
+    promtool = prometheus_bin(major) / "promtool"
+    options = ["--quiet", "--max-block-duration=200h"]
+    command = [promtool, "tsdb", "create-blocks-from", "openmetrics", *options, openmetrics_file, data_folder]
+    subprocess.run(command, check=True)
 
 
 @contextmanager

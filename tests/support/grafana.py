@@ -1,0 +1,121 @@
+"""Runs a dashboard's variables and queries on a Prometheus, substituting as Grafana documents it."""
+
+import json
+import math
+import re
+import time
+from pathlib import Path
+
+DASHBOARDS = Path(__file__).parents[2] / "dashboards"
+NAMES = ("busy-vs-quiet", "overview", "proxy-health")
+
+# $1 belongs to label_replace().
+_VARIABLE = re.compile(r"\$\{([^}]+)\}|\$([A-Za-z_]\w*)")
+
+
+def load(name):
+    return json.loads((DASHBOARDS / f"{name}.json").read_text())
+
+
+def panels(dashboard):
+    return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+
+
+class View:
+    """A dashboard opened on a time range. `chosen` holds what the user picked or typed, by variable."""
+
+    def __init__(self, prometheus, name, start, end, **chosen):
+        self.dashboard = load(name)
+        self.options = {}
+        self.seconds = {}
+        self.sent = []
+        self._prometheus, self._start, self._end = prometheus, int(start), int(end)
+        self.values = {"__range_s": self._end - self._start, "__from:date:seconds": self._start}
+        for variable in self.dashboard["templating"]["list"]:
+            began = time.perf_counter()
+            self.values[variable["name"]] = self._select(variable, chosen.pop(variable["name"], None))
+            self.seconds[f"${variable['name']}"] = time.perf_counter() - began
+        assert not chosen, f"no such variable: {chosen}"
+
+    def _substitute(self, text):
+        promql = _VARIABLE.sub(lambda found: str(self.values[found[1] or found[2]]), text)
+        self.sent.append(promql)
+        return promql
+
+    def _select(self, variable, choice):
+        if variable["type"] != "query":
+            return variable.get("query") if choice is None else choice
+        options = self.options[variable["name"]] = self._options(variable)
+        if choice is not None:
+            return options[choice]
+        return variable["allValue"] if variable.get("includeAll") else next(iter(options.values()))
+
+    def _options(self, variable):
+        """Text to value, in the order shown."""
+        if found := re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]):
+            match = {"match[]": self._substitute(found[1])}
+            names = self._prometheus.api(
+                f"label/{found[2]}/values", start=self._start, end=self._end, **match
+            )
+            return {name: name for name in names}
+        promql = self._substitute(re.fullmatch(r"query_result\((.+)\)", variable["query"])[1])
+        pattern = re.compile(variable["regex"].strip("/").replace("(?<", "(?P<"))
+        options = {}
+        for series in self._prometheus.api("query", query=promql, time=self._end)["result"]:
+            labels = ",".join(f'{name}="{value}"' for name, value in series["metric"].items())
+            found = pattern.search(f"{{{labels}}} {series['value'][1]} {self._end * 1000}")
+            options[found.groupdict().get("text", found[1])] = found.groupdict().get("value", found[1])
+        return dict(sorted(options.items(), reverse=variable.get("sort") == 2))
+
+    def panel(self, title, kind=None):
+        [panel] = [
+            panel
+            for panel in panels(self.dashboard)
+            if panel["title"] == title and kind in (None, panel["type"])
+        ]
+        return panel
+
+    def run(self, panel):
+        """For each query of the panel, a list of (labels, {time: value})."""
+        began = time.perf_counter()
+        results = [self._run_target(panel, target) for target in panel["targets"]]
+        self.seconds[f"{panel['title']} ({panel['type']})"] = time.perf_counter() - began
+        return results
+
+    def _run_target(self, panel, target):
+        promql = self._substitute(target["expr"])
+        if target.get("instant"):
+            return [
+                (labels, {self._end: value}) for labels, value in self._prometheus.query(promql, self._end)
+            ]
+        least = {"1h": 3600, None: 15}[panel.get("interval")]
+        step = least * math.ceil((self._end - self._start) / panel["maxDataPoints"] / least)
+        return self._prometheus.query_range(
+            promql, self._start // step * step, self._end // step * step, step
+        )
+
+    def tile(self, title):
+        """Its value, or None where it would show its text for no data."""
+        [series] = self.run(self.panel(title, "stat"))
+        assert len(series) <= 1, f"{title} would show several values"
+        return series[0][1][self._end] if series else None
+
+    def table(self, title, *key_labels):
+        """{row: {heading: value}}, where a row is named by the values of `key_labels`."""
+        panel = self.panel(title, "table")
+        headings = panel["transformations"][-1]["options"]["renameByName"]
+        rows = {}
+        for target, series in zip(panel["targets"], self.run(panel), strict=True):
+            for labels, points in series:
+                row = rows.setdefault(" ".join(labels[name] for name in key_labels), {})
+                heading = headings[f"Value #{target['refId']}"]
+                assert heading not in row, f"{key_labels} do not tell the rows of {title} apart"
+                row[heading] = points[self._end]
+        return rows
+
+    def reading(self):
+        """The headline and the sentence with it."""
+        panel = self.panel("Reading")
+        [[(labels, points)]] = self.run(panel)
+        [mapping] = panel["fieldConfig"]["defaults"]["mappings"]
+        return mapping["options"][f"{points[self._end]:g}"]["text"], labels["evidence"]
