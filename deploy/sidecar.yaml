@@ -12,8 +12,9 @@ spec:
     metadata:
       labels:
         app: chat
-        # tokentach: the chart's PodMonitor finds pods by this label.
+        # tokentach: the chart's PodMonitor finds pods by the first label. The dashboards show the second.
         tokentach/proxy: sidecar
+        tokentach/workload: chat
       annotations:
         # tokentach: for a Prometheus that reads annotations. Leave them out if the application has its
         # own, or if the same Prometheus also uses the PodMonitor: it would count everything twice.

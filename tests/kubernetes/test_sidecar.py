@@ -34,6 +34,14 @@ def test_the_applications_scrape_annotations_are_neither_overwritten_nor_added_t
     assert "PodMonitor" in result.report
 
 
+def test_the_workload_label_is_a_valid_label_and_can_be_chosen():
+    def label(**fields):
+        return InjectedPod([pod(**fields)], *OPENAI).metadata["labels"]["tokentach/workload"]
+
+    assert label(name="a" * 62 + "-long") == "a" * 62
+    assert label(metadata={"labels": {"tokentach/workload": "mine"}}) == "mine"
+
+
 def test_scrape_annotations_can_be_left_out():
     assert "prometheus.io" not in injected([pod()], *OPENAI, "--no-scrape-annotations")
 

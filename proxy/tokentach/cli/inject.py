@@ -164,7 +164,7 @@ def inject(file: Path, remove: bool, **flags: Any) -> None:
     manifest = read_manifest(_read(file), name)
     result = (injection.remove if remove else injection.inject)(manifest, options)
     click.echo("\n".join(result.report), err=True)
-    click.echo(result.text.encode(), nl=False)
+    click.echo(result.text.encode(errors="backslashreplace"), nl=False)
 
 
 def _read(file: Path) -> bytes:

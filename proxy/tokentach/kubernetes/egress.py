@@ -90,7 +90,7 @@ def _proxy_settings(workload: Workload, container: Object, options: Options) -> 
             )
 
     # Both spellings become one list, with loopback, for a model server in the same pod.
-    hosts = []
+    hosts: list[str] = []
     for name in _EXEMPTIONS:
         entry = found.pop(name, {})
         value = entry.get("value") or ""

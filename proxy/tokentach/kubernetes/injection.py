@@ -57,7 +57,12 @@ def _choose(manifest: Manifest, options: Options) -> tuple[list[Object], list[Wo
     except RecursionError:
         raise UserError(f"{manifest.name}: a YAML alias refers to a value that holds it.") from None
     if not workloads:
-        raise UserError(f"{manifest.name} holds no workload. These kinds have pods: {', '.join(KINDS)}.")
+        objects = (each for each in documents if isinstance(each, dict) and "kind" in each)
+        found = dict.fromkeys(f"`{each['kind']}` ({each.get('apiVersion')})" for each in objects)
+        raise UserError(
+            f"{manifest.name} holds no workload{', only ' if found else ''}{', '.join(found)}. "
+            f"These kinds of Kubernetes' own take the sidecar: {', '.join(KINDS)}."
+        )
     if options.workloads:
         _require_known("--workload", options.workloads, [each.name for each in workloads])
         workloads = [each for each in workloads if each.name in options.workloads]
@@ -115,7 +120,7 @@ def _inject_into(workload: Workload, options: Options) -> tuple[bool, list[str]]
     if options.config_map:
         volume = {"name": sidecar.CONFIG_VOLUME, "configMap": {"name": options.config_map}}
         changes.add_item("volumes", _keep_defaults(old_volume, volume))
-    changes.add_metadata("labels", sidecar.LABELS)
+    changes.add_metadata("labels", sidecar.labels(workload))
     notes += [*egress.notes, *_announce(workload, options, changes), *_extend_grace(workload, changes)]
     if _is_guaranteed(workload.containers[1:]) and not _is_guaranteed([container]):
         notes.append("the pod loses its Guaranteed QoS class, unless --cpu and --memory each give one value.")

@@ -15,6 +15,13 @@ from tokentach.kubernetes.yaml_layout import load_documents
 _JSON_START: Final = re.compile(r'\s*\{\s*"')
 _SPACE: Final = re.compile(r"\s*")
 _LONE_CARRIAGE_RETURN: Final = re.compile(r"\r(?!\n)")
+_USUAL_MISTAKES: Final = {
+    r"\{\{": "Render a template first: helm template ... | tokentach inject - ...",
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"^```": "Remove the Markdown fence.",
+    r"^\s*//": "Comments start with #, and JSON has none.",
+    "\xa0": "Replace the non-breaking space on this line or the one before with an ordinary one.",
+}
 
 
 @dataclass(frozen=True)
@@ -113,9 +120,8 @@ def _describe(error: yaml.MarkedYAMLError, text: str, name: str) -> str:
     message = f"{where}: not valid YAML: {error.problem}"
     if error.context and context_mark:
         message += f" ({error.context} that starts on line {context_mark.line + 1})"
-    suspects = [lines[at.line] for at in (mark, context_mark) if at and at.line < len(lines)]
-    if any("{{" in line for line in suspects):
-        return f"{message}. Render a template first: helm template ... | tokentach inject - ..."
-    if any(line.lstrip(" ").startswith("\t") for line in suspects):
-        return f"{message}. Indent with spaces, not tabs."
-    return message
+    # A parser often notices a mistake one line late.
+    numbers = {at.line - back for at in (mark, context_mark) if at for back in (0, 1)}
+    suspects = "\n".join(lines[number] for number in numbers if 0 <= number < len(lines))
+    advice = (advice for sign, advice in _USUAL_MISTAKES.items() if re.search(sign, suspects, re.MULTILINE))
+    return f"{message}. {next(advice, '')}".rstrip()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any, Final
 from urllib.parse import urlsplit
 
@@ -11,7 +12,6 @@ from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.workloads import Object, Workload
 
 NAME: Final = "tokentach"  # of the container and of its admin port
-LABELS: Final = {"tokentach/proxy": "sidecar"}  # the chart's PodMonitor selects on the key
 CONFIG_VOLUME: Final = "tokentach-config"
 
 _EXIT_MARGIN_SECONDS: Final = 2
@@ -19,6 +19,7 @@ SHUTDOWN_SECONDS: Final = math.ceil(Limits().drain_seconds + Limits().flush_seco
 
 _CONFIG_FOLDER: Final = "/etc/tokentach"
 _IMAGE_USER: Final = 65532
+_MAX_LABEL_LENGTH: Final = 63
 _OTLP_GRPC_PORT: Final = ":4317"
 _POD_FIELDS: Final = {
     "POD_IP": "status.podIP",
@@ -52,6 +53,12 @@ def sidecar_container(workload: Workload, options: Options, routes: dict[str, st
     if mounts := [*([config_mount] if options.config_map else []), *egress.mounts]:
         container["volumeMounts"] = mounts
     return container
+
+
+def labels(workload: Workload) -> dict[str, str]:
+    """The chart's PodMonitor selects on the first, and makes the dashboards' `workload` of the second."""
+    name = re.sub(r"[^A-Za-z0-9.-]", "", workload.name)[:_MAX_LABEL_LENGTH].strip(".-")
+    return {"tokentach/proxy": "sidecar", "tokentach/workload": name}
 
 
 def scrape_annotations(options: Options) -> dict[str, str]:
