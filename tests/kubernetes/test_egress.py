@@ -108,7 +108,9 @@ def test_a_mounted_ca_bundle_is_shared_with_the_sidecar(mount, bundle):
     assert result.sidecar["volumeMounts"] == [mount | {"mountPath": "/etc/tokentach-ca", "readOnly": True}]
 
 
-def test_a_ca_bundle_in_the_applications_image_is_pointed_out():
-    result = InjectedPod([pod(container(env={"SSL_CERT_FILE": "/app/ca.pem"}))], *OPENAI)
+@pytest.mark.parametrize("path", ["/in-the-image/ca.pem", "/filled-later/ca.pem"])
+def test_a_ca_bundle_out_of_reach_is_pointed_out(path):
+    app = container(env={"SSL_CERT_FILE": path}, volumeMounts=[{"name": "ca", "mountPath": "/filled-later"}])
+    result = InjectedPod([pod(app, volumes=[{"name": "ca", "emptyDir": {}}])], *OPENAI)
     assert "`ca_file`" in result.report
     assert "SSL_CERT_FILE" not in result.env("tokentach")

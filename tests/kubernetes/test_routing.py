@@ -86,11 +86,12 @@ def test_a_provider_is_routed_when_asked_for():
     assert "-> https://api.openai.com/v1\n" in result.report
 
 
-@pytest.mark.parametrize("variable", ["OPENAI_BASE_URL", "OPENAI_API_BASE"])
+@pytest.mark.parametrize("variable", ["OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_API_URL"])
 def test_a_provider_flag_never_takes_traffic_from_a_private_server(variable):
-    result = InjectedPod(with_env(**{variable: VLLM}), "--provider", "openai")
+    flag = f"--provider={variable.partition('_')[0]}"
+    result = InjectedPod(with_env(**{variable: VLLM}), flag)
     assert result.env() == {variable: f"{SIDECAR}/vllm-ml-8000/v1"}
-    assert "will not replace it" in refusal(with_env(**{variable: FROM_SECRET}), "--provider", "openai")
+    assert "will not replace it" in refusal(with_env(**{variable: FROM_SECRET}), flag)
 
 
 @pytest.mark.parametrize(("kind", "reference"), [("ConfigMap", "configMapRef"), ("Secret", "secretRef")])
@@ -170,6 +171,7 @@ def test_flags_reach_init_containers_only_by_name_and_literals_always():
 def test_only_workloads_with_something_to_route_or_chosen_ones_change():
     objects = [pod(name="redis"), *with_env(OPENAI_BASE_URL=VLLM)]
     assert injected(objects).count("restartPolicy: Always") == 1
+    assert injected(objects, "--route", f"vllm={VLLM}").count("restartPolicy: Always") == 1
     assert "Pod/redis: unchanged" in run_inject(objects).stderr
     assert "tokentach" not in injected(objects, "--provider", "gemini", "--workload", "chat").split("---")[0]
 

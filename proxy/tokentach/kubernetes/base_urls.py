@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 from tokentach.config.builtin import BUILTIN_ROUTES
 
 OPENAI_VARIABLES: Final = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+ANTHROPIC_VARIABLES: Final = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
 BASE_URL_VARIABLES: Final = frozenset(
     {
         *(route.variable for route in BUILTIN_ROUTES.values()),
         *OPENAI_VARIABLES,
-        "ANTHROPIC_API_BASE",
-        "ANTHROPIC_API_URL",
+        *ANTHROPIC_VARIABLES,
         "ANTHROPIC_FOUNDRY_BASE_URL",
         "ANTHROPIC_VERTEX_BASE_URL",
         "AZURE_API_BASE",

@@ -136,6 +136,8 @@ def _exempt_loopback(workload: Workload, container: Object, changes: Changes) ->
 
 
 def _carry_ca_bundle(workload: Workload, containers: list[Object], egress: Egress) -> None:
+    # An emptyDir is filled by an init container, and those run after the sidecar has started.
+    ready_at_start = {each["name"] for each in workload.spec.get("volumes") or () if "emptyDir" not in each}
     for container in containers:
         for name in _CA_BUNDLES:
             if (entry := workload.variable(container, name)) is None:
@@ -144,8 +146,8 @@ def _carry_ca_bundle(workload: Workload, containers: list[Object], egress: Egres
             mounts = [
                 each for each in container.get("volumeMounts") or () if path.is_relative_to(each["mountPath"])
             ]
-            if mounts:
-                mount = max(mounts, key=lambda each: len(each["mountPath"]))
+            mount = max(mounts, key=lambda each: len(each["mountPath"]), default=None)
+            if mount and mount["name"] in ready_at_start:
                 # Elsewhere than in the application, so that it hides none of the image's own certificates.
                 place = PurePosixPath("/etc/tokentach-ca")
                 kept = {key: mount[key] for key in ("name", "subPath") if key in mount}
@@ -156,5 +158,5 @@ def _carry_ca_bundle(workload: Workload, containers: list[Object], egress: Egres
                 return
             egress.notes.append(
                 f"{container['name']}: the sidecar cannot reach the file that {name} names. If the provider "
-                "needs it, give the route a `ca_file` in a --config-map."
+                "needs it, put it in a --config-map and give the route a `ca_file` under /etc/tokentach."
             )

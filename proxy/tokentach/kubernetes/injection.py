@@ -26,9 +26,11 @@ class Result(NamedTuple):
 
 def inject(manifest: Manifest, options: Options) -> Result:
     documents, workloads = _choose(manifest, options)
+    # Routes with no variable anywhere are for an application that takes its URL from somewhere else.
+    by_routes_alone = bool(options.routes) and not _sets_any_variable(manifest, options)
     report, injected = [], 0
     for workload in workloads:
-        done, lines = _inject_into(workload, options)
+        done, lines = _inject_into(workload, options, by_routes_alone)
         injected += done
         report += [f"{workload}: {lines[0]}", *(f"  {line}" for line in lines[1:])]
     if not injected:
@@ -90,7 +92,22 @@ def _named(items: list[Object] | None, name: str) -> Object | None:
     return next((item for item in items or () if item["name"] == name), None)
 
 
-def _inject_into(workload: Workload, options: Options) -> tuple[bool, list[str]]:
+def _chosen_containers(workload: Workload, options: Options) -> list[Object]:
+    return [
+        each for each in workload.containers if each["name"] in options.containers or not options.containers
+    ]
+
+
+def _sets_any_variable(manifest: Manifest, options: Options) -> bool:
+    for workload in _choose(manifest, options)[1]:  # on a copy of its own
+        undo(workload)
+        containers = [] if workload.owner or _obstacle(workload) else _chosen_containers(workload, options)
+        if plan_routing(workload, containers, options).assignments:
+            return True
+    return False
+
+
+def _inject_into(workload: Workload, options: Options, by_routes_alone: bool) -> tuple[bool, list[str]]:
     """Whether the workload now has the sidecar, and a headline followed by details."""
     if workload.owner:
         return False, [f"unchanged, since {workload.owner} manages it"]
@@ -98,12 +115,11 @@ def _inject_into(workload: Workload, options: Options) -> tuple[bool, list[str]]
     old_volume = _named(workload.spec.get("volumes"), sidecar.CONFIG_VOLUME)
     # Starting from the original makes a second run equal the first, and lets new flags replace old ones.
     was_injected = undo(workload)
-    chosen = [c for c in workload.containers if c["name"] in options.containers or not options.containers]
+    chosen = _chosen_containers(workload, options)
     obstacle = _obstacle(workload)
     routing = Routing() if obstacle else plan_routing(workload, chosen, options)
     notes = routing.notes
-    # A route with no variable is for an application that takes its URL from somewhere else.
-    if not routing.assignments and not (routing.routes and not options.variables):
+    if obstacle or not (routing.assignments or by_routes_alone):
         if was_injected:
             cause = obstacle or "the flags that routed it are missing"
             raise UserError(f"{workload} has the sidecar, but {cause}. Put that right, or use --remove.")

@@ -120,8 +120,8 @@ def _describe(error: yaml.MarkedYAMLError, text: str, name: str) -> str:
     message = f"{where}: not valid YAML: {error.problem}"
     if error.context and context_mark:
         message += f" ({error.context} that starts on line {context_mark.line + 1})"
-    # A parser often notices a mistake one line late.
-    numbers = {at.line - back for at in (mark, context_mark) if at for back in (0, 1)}
+    # A parser often notices a mistake one line late, and a stray first line later still.
+    numbers = {0} | {at.line - back for at in (mark, context_mark) if at for back in (0, 1)}
     suspects = "\n".join(lines[number] for number in numbers if 0 <= number < len(lines))
     advice = (advice for sign, advice in _USUAL_MISTAKES.items() if re.search(sign, suspects, re.MULTILINE))
     return f"{message}. {next(advice, '')}".rstrip()

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from tokentach.config.builtin import BUILTIN_ROUTES
 from tokentach.errors import UserError
 from tokentach.kubernetes.base_urls import (
+    ANTHROPIC_VARIABLES,
     BASE_URL_VARIABLES,
     OPENAI_VARIABLES,
     SIGNED_VARIABLES,
@@ -75,8 +76,8 @@ class _Planner:
             name = BUILTIN_ROUTES[provider].variable
             if name in self._options.variables:
                 continue
-            # The SDKs that read the older OPENAI_API_BASE would be led away from it just the same.
-            rivals = OPENAI_VARIABLES if name in OPENAI_VARIABLES else (name,)
+            # A library that reads several names for one URL could be led away from any of them.
+            rivals = next((each for each in (OPENAI_VARIABLES, ANTHROPIC_VARIABLES) if name in each), (name,))
             entries = filter(None, (self._workload.variable(container, each) for each in rivals))
             held = [entry["name"] for entry in entries if literal_value(entry) != ""]
             if not held:
