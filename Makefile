@@ -4,7 +4,7 @@ BIN    := $(VENV)/bin
 PIP    := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 LOCK   := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra aws
 
-.PHONY: run demo test test-stack lint format bench soak lock
+.PHONY: run demo test test-stack lint format bench soak dashboards lock
 
 run: $(VENV)/.runtime $(VENV)/.vocabulary-tried
 	@$(BIN)/tokentach serve $(ARGS)
@@ -32,6 +32,9 @@ bench: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+dashboards: $(VENV)/.dev
+	$(BIN)/python -m dashboards.generate
 
 lock: $(VENV)/.runtime
 	$(PIP) uv

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.programs import Unavailable
 
+pytest.register_assert_rewrite("tests.support.corpus", "tests.support.upstream")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

@@ -124,3 +124,9 @@ def running_proxy(folder, *arguments, config=None, env=None, command=TOKENTACH, 
     finally:
         process.kill()
         process.wait()
+
+
+def run_tokentach(*arguments, **env):
+    """Runs a command that ends by itself."""
+    command = [*TOKENTACH, *map(str, arguments)]
+    return subprocess.run(command, env=clean_environment(**env), capture_output=True, text=True, timeout=60)

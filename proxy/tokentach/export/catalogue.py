@@ -67,7 +67,8 @@ class Catalogue:
             "output_characters_per_second",
             "Characters per second of one stream, after its first arrival.",
             _BY_MODEL,
-            speeds,
+            # A token is several characters, so these go a decade further.
+            (*speeds, *(bound * 10 for bound in speeds if bound * 10 > speeds[-1])),
         )
         self.longest_stall = self._histogram(
             "longest_stall_seconds",

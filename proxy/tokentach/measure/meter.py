@@ -172,6 +172,8 @@ class Meter:
         record.cache_write_input_tokens = facts.counts.get("cache_write")
         record.output_tokens = facts.total_output
         record.reasoning_tokens = facts.counts.get("reasoning")
+        if facts.counts_are_inferred:
+            record.input_estimated, record.output_estimated = True, record.output_tokens is not None
 
     def _output_may_be_unreported(self, reader: ReplyReader) -> bool:
         """Some servers send zeros until the end, and a running count lags behind a stream that is cut."""
@@ -228,7 +230,7 @@ class Meter:
             return "burst"
         record.output_tps = round(speed.tokens_per_s, 3)
         record.chars_per_s = round(speed.chars_per_s, 3)
-        record.speed_estimated = counted.trusted_tokens is None
+        record.speed_estimated = counted.trusted_tokens is None or record.output_estimated
         return None
 
 

@@ -25,8 +25,11 @@ class Failure(Exception):
     def response(self, route: str | None = None) -> web.Response:
         where = f"route {route!r}: " if route else ""
         error = {"type": self.error_type, "message": f"tokentach: {where}{self.message}"}
-        headers = {OWN_ERROR_HEADER: self.error_type} | ({"Retry-After": "1"} if self.status == 503 else {})
-        body = msgspec.json.encode({"error": error})
+        # AWS's SDKs look for the type in a header, and for the message at the top level.
+        headers = {OWN_ERROR_HEADER: self.error_type, "X-Amzn-Errortype": self.error_type}
+        if self.status == 503:
+            headers["Retry-After"] = "1"
+        body = msgspec.json.encode({"error": error, "message": error["message"]})
         return web.Response(status=self.status, body=body, headers=headers, content_type="application/json")
 
 

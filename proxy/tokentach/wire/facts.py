@@ -42,6 +42,7 @@ class Facts:
 
     # Counts as the provider gives them; `total_input` and `total_output` make them comparable.
     counts: dict[str, int] = field(default_factory=dict)
+    counts_are_inferred: bool = False  # from the server's own diagnostics, as it sent no usage
     cache_outside_input: bool = False
     reasoning_outside_output: bool = False
 

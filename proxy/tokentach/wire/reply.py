@@ -96,7 +96,7 @@ class ReplyReader:
             return WholeBody
         if first == b"[" and self._may_be_array:
             return JsonArray
-        return ServerSentEvents if self._labelled or first in b"de:" else WholeBody
+        return ServerSentEvents if self._labelled or first in b"deir:" else WholeBody
 
     def _event(self, payload: Payload) -> Event:
         if payload is None:

@@ -38,6 +38,8 @@ class _Usage(Struct):
     completion_tokens_details: _OutputDetails | None = None
     cached_tokens: Count = None  # Together
     prompt_cache_hit_tokens: Count = None  # DeepSeek
+    cache_read_input_tokens: Count = None  # Databricks and others that front Claude
+    cache_creation_input_tokens: Count = None
     service_tier: str | None = None  # Mistral
 
 
@@ -48,6 +50,8 @@ class _Groq(Struct):
 
 class _LlamaCppTimings(Struct):
     cache_n: Count = None
+    prompt_n: Count = None
+    predicted_n: Count = None
 
 
 class _Text(Struct):
@@ -211,22 +215,38 @@ def _other_answers(index: int, message: _Message) -> list[Piece]:
 def _note(reply: _Reply, facts: Facts) -> None:
     facts.identify(reply.model, reply.id, reply.service_tier)
     facts.note_error(reply.error)
-    if reply.timings and "cache_read" not in facts.counts:
-        facts.note_counts(cache_read=reply.timings.cache_n)
+    if reply.timings:
+        _note_timings(reply.timings, facts)
     groq = reply.x_groq or _Groq()
     facts.note_error(groq.error)
     if usage := reply.usage or groq.usage:
         _note_usage(usage, facts)
 
 
+def _note_timings(timings: _LlamaCppTimings, facts: Facts) -> None:
+    facts.note_counts(cache_read=timings.cache_n)
+    unreported = facts.counts_are_inferred or "output" not in facts.counts
+    if unreported and timings.prompt_n is not None and timings.predicted_n:
+        facts.counts_are_inferred = True
+        facts.note_counts(input=(timings.cache_n or 0) + timings.prompt_n, output=timings.predicted_n)
+        if facts.finish_reasons:
+            del facts.counts["output"]  # there are several choices, and these timings are of one
+
+
 def _note_usage(usage: _Usage, facts: Facts) -> None:
+    facts.counts_are_inferred = False
     inputs = usage.prompt_tokens_details or _InputDetails()
     reasoning = (usage.completion_tokens_details or _OutputDetails()).reasoning_tokens
     facts.service_tier = usage.service_tier or facts.service_tier
     facts.note_counts(
         input=usage.prompt_tokens,
-        cache_read=first_given(inputs.cached_tokens, usage.cached_tokens, usage.prompt_cache_hit_tokens),
-        cache_write=inputs.cache_write_tokens,
+        cache_read=first_given(
+            inputs.cached_tokens,
+            usage.cached_tokens,
+            usage.prompt_cache_hit_tokens,
+            usage.cache_read_input_tokens,
+        ),
+        cache_write=first_given(inputs.cache_write_tokens, usage.cache_creation_input_tokens),
         output=usage.completion_tokens,
         reasoning=reasoning,
     )

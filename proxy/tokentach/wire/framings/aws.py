@@ -6,7 +6,6 @@ from typing import Final
 
 import msgspec
 
-from tokentach.wire.decoding import Unreadable
 from tokentach.wire.framings import Buffered, Payload
 
 _PRELUDE: Final = struct.Struct(">III")  # total length, length of the headers, CRC of those two
@@ -30,16 +29,19 @@ class AwsEventStream(Buffered):
         self._prelude = b""
         self._header_bytes = 0
         self._missing = 0  # of the current frame, after its prelude
+        self._out_of_step = False
 
     def feed(self, data: bytes) -> list[Payload]:
-        payloads = []
+        payloads: list[Payload] = []
         position = 0
-        while position < len(data):
+        while position < len(data) and not self._out_of_step:
             wanted = self._missing or _PRELUDE.size - len(self._prelude)
             part = data[position : position + wanted]
             position += len(part)
             if not self._missing:
                 self._read_prelude(part)
+                if self._out_of_step:
+                    payloads.append(None)
                 continue
             self._missing -= len(part)
             if self._missing:
@@ -59,8 +61,8 @@ class AwsEventStream(Buffered):
         total, self._header_bytes, crc = _PRELUDE.unpack(self._prelude)
         self._missing = total - _PRELUDE.size
         room = min(self._missing - _CRC_BYTES, _MAX_HEADER_BYTES)
-        if crc != zlib.crc32(self._prelude[:8]) or self._header_bytes > room:
-            raise Unreadable  # there is no finding the next frame
+        # After a damaged prelude there is no finding the next frame.
+        self._out_of_step = crc != zlib.crc32(self._prelude[:8]) or self._header_bytes > room
         self._prelude = b""
 
 

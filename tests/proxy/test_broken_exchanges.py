@@ -1,0 +1,247 @@
+"""Either side fails or leaves partway."""
+
+import threading
+import time
+
+import pytest
+
+from tests.support.process import wait_for
+from tests.support.streams import DONE, chat, chat_end, chat_usage, sse
+from tests.support.upstream import PATIENCE_S, SSE, Client, Served, call
+
+CONFIG = {"metrics": {"max_models": 100}}
+TEXT = [chat(" tok") for _ in range(10)]
+WHOLE = [*TEXT, chat_end(10)]
+
+
+def send_apart(served, events):
+    for event in events:
+        served.send_chunk(event)
+        time.sleep(0.002)
+
+
+def ending(record):
+    return record["outcome"], record["status"], record["speed_skipped"]
+
+
+@pytest.mark.parametrize(
+    "fail",
+    [Served.reset, Served.close, lambda served: served.send(b"not a chunk\r\n")],
+    ids=["reset", "closed", "garbage"],
+)
+def test_an_upstream_that_fails_mid_stream(caller, upstream, fail):
+    last_words = sse({"note": "the last thing sent"})
+
+    def script(served):
+        served.begin()
+        send_apart(served, TEXT)
+        served.send_chunk(last_words)
+        fail(served)
+
+    upstream.script = script
+    with caller.start() as client:
+        assert (client.status(), client.read_until_cut()) == (200, b"".join(TEXT) + last_words)
+    record = caller.record()
+    assert (ending(record), record["output_tokens"]) == (("truncated", 200, "incomplete"), 10)
+    assert record["ttft_s"] > 0
+
+
+@pytest.mark.parametrize(
+    "framing", [{"Content-Length": 9999}, {}], ids=["short of its length", "with no length"]
+)
+def test_a_reset_is_never_passed_on_as_a_clean_end(caller, upstream, framing):
+    client_has_it = threading.Event()
+
+    def script(served):
+        served.read_body()
+        served.send_head("HTTP/1.1 200 OK", SSE | framing)
+        served.send(TEXT[0])
+        client_has_it.wait(PATIENCE_S)
+        served.reset()
+
+    upstream.script = script
+    with caller.start() as client:
+        assert client.status() == 200
+        client_has_it.set()
+        assert client.read_until_cut() == TEXT[0]
+    assert caller.record()["outcome"] == "truncated"
+
+
+def test_bytes_that_wait_for_a_slow_client_outlive_the_upstream(caller, upstream):
+    body = b": padding\n\n" * 1_000_000
+
+    def script(served):
+        served.begin()
+        served.send_chunk(body)
+        served.close()
+
+    upstream.script = script
+    with caller.start() as client:
+        time.sleep(0.5)
+        assert client.status() == 200
+        assert client.read_until_cut() == body
+
+
+@pytest.mark.parametrize(
+    ("events", "outcome", "error_type"),
+    [
+        (TEXT, "truncated", None),
+        ([*TEXT, chat(finish="stop")], "ok", None),
+        ([*TEXT, sse({"error": {"type": "overloaded_error"}})], "provider_error", "overloaded_error"),
+    ],
+    ids=["no ending", "no DONE", "error event"],
+)
+def test_a_clean_http_end_is_relayed_as_it_is(caller, upstream, events, outcome, error_type):
+    upstream.script = lambda served: served.stream(events)
+    assert caller.call().body == b"".join(events)
+    assert (caller.record()["outcome"], caller.record()["error_type"]) == (outcome, error_type)
+
+
+@pytest.mark.parametrize(
+    ("stream", "events", "tokens"),
+    [(True, None, None), (True, [chat(role="assistant")], None), (True, TEXT, 10), (False, None, None)],
+    ids=["before headers", "before the first token", "mid-stream", "unstreamed"],
+)
+def test_a_client_that_leaves_closes_the_upstream(caller, upstream, stream, events, tokens):
+    waiting, closed = threading.Event(), threading.Event()
+
+    def script(served):
+        if events:
+            served.begin()
+            send_apart(served, events)
+        else:
+            served.read_body()
+        waiting.set()
+        served.wait_until_closed()  # and sends nothing, so no failed write can be what tells the proxy
+        closed.set()
+
+    upstream.script = script
+    with caller.start(stream=stream) as client:
+        assert waiting.wait(PATIENCE_S)
+        if events:
+            client.status()
+            received, parts = b"", client.body_parts()
+            while received != b"".join(events):
+                received += next(parts)
+    assert closed.wait(PATIENCE_S)
+    record = caller.record()
+    assert (ending(record), record["output_tokens"]) == (
+        ("client_closed", 200 if events else None, "incomplete"),
+        tokens,
+    )
+    assert caller.proxy.metric("output_tokens_total", model=caller.model) == (tokens or 0)
+
+
+@pytest.mark.parametrize("last_seen", ["terminal event", "finish reason"])
+def test_a_client_that_hangs_up_on_the_last_event_is_ok_and_the_connection_is_reused(
+    caller, upstream, last_seen
+):
+    tail = [sse({"choices": [], "usage": chat_usage(12)}), DONE]
+    seen = [*TEXT, chat(finish="stop"), *(tail if last_seen == "terminal event" else [])]
+    left = threading.Event()
+
+    def script(served):
+        served.begin()
+        send_apart(served, seen)
+        left.wait(PATIENCE_S)
+        time.sleep(0.1)
+        send_apart(served, [*(event for event in tail if event not in seen), b""])
+
+    upstream.script = script
+    with caller.start() as client:
+        client.status()
+        assert any(part.endswith(seen[-1]) for part in client.body_parts())
+    left.set()
+    record = caller.record()
+    assert (record["outcome"], record["output_tokens"], record["output_estimated"]) == ("ok", 12, False)
+    upstream.script = Served.reply
+    caller.call()
+    assert (caller.records(2)[1]["connect_s"], len(upstream.connections)) == (None, 1)
+
+
+def test_an_upload_that_is_abandoned_does_not_reach_the_upstream_as_whole(shared_proxy, upstream):
+    cut = []
+    upstream.script = lambda served: cut.append(served.read_until_cut())
+    with Client(shared_proxy.port) as client:
+        client.request("/up/v1/files", headers={"Transfer-Encoding": "chunked"}).send_chunk(b"half")
+        wait_for(lambda: upstream.request_lines)
+    assert wait_for(lambda: cut) == [b"half"]
+
+
+def test_a_reply_that_comes_before_the_upload_is_done(shared_proxy, upstream):
+    def script(served):
+        served.send_head("HTTP/1.1 413 Too Large", {"Content-Length": 0})
+        served.wait_until_closed()
+
+    upstream.script = script
+    with Client(shared_proxy.port) as client:
+        client.request("/up/v1/files", b"x" * 1000, headers={"Content-Length": 10_000_000})
+        assert client.status() == 413
+
+
+def test_an_upstream_that_closes_every_connection_while_advertising_keep_alive(caller, upstream):
+    def script(served):
+        served.stream(WHOLE, headers=SSE | {"Keep-Alive": "timeout=5"})
+        time.sleep(0.001)
+        served.close()
+
+    upstream.script = script
+    assert all(caller.call().body == b"".join(WHOLE) for _ in range(200))
+    assert len(upstream.request_lines) == 200
+    assert {record["outcome"] for record in caller.records(200)} == {"ok"}
+
+
+def then_on_the_same_connection(fail):
+    """Answers the first request on each connection, and fails the second."""
+    return lambda served: served.reply() if served.body is None else (served.read_body(), fail(served))
+
+
+@pytest.mark.parametrize("prompt", ["small", "large " * 50_000], ids=["small", "streamed upload"])
+def test_a_request_is_resent_once_if_a_reused_connection_is_dead(caller, upstream, prompt):
+    upstream.script = then_on_the_same_connection(Served.reset)
+    resent_before = caller.proxy.metric("requests_resent_total")
+    assert [caller.call(prompt=prompt).status for _ in range(2)] == [200, 200]
+    assert len(upstream.request_lines) == 3
+    assert upstream.last.body == upstream.connections[0].body
+    assert [record["resent"] for record in caller.records(2)] == [False, True]
+    assert caller.proxy.metric("requests_resent_total") == resent_before + 1
+
+
+@pytest.mark.parametrize(
+    ("route", "fail"),
+    [
+        ("up", lambda served: (served.send(b"H"), time.sleep(0.02), served.reset())),
+        ("up", lambda served: (time.sleep(0.3), served.reset())),
+        ("once", Served.reset),
+    ],
+    ids=["after a reply byte", "after 250 ms", "turned off"],
+)
+@pytest.mark.parametrize("method", ["POST", "DELETE"])
+def test_a_request_that_may_have_been_served_is_not_resent(shared_proxy, upstream, route, fail, method):
+    upstream.script = then_on_the_same_connection(fail)
+    statuses = [call(shared_proxy.port, f"/{route}/x", method=method).status for _ in range(2)]
+    assert (statuses, len(upstream.request_lines)) == ([200, 502], 2)
+
+
+@pytest.mark.parametrize("method", ["POST", "GET"])
+def test_a_request_on_a_new_connection_is_not_resent(shared_proxy, upstream, method):
+    upstream.script = Served.reset
+    reply = call(shared_proxy.port, "/up/x", method=method)
+    assert (reply.status, reply.error["type"], len(upstream.request_lines)) == (502, "disconnected", 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"SSH-2.0-OpenSSH\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nX: %b\r\n\r\n" % (b"x" * 70_000),
+        b"HTTP/1.1 200 OK\r\n%b\r\n" % (b"X: 1\r\n" * 300),
+    ],
+    ids=["garbage", "a long header", "many headers"],
+)
+def test_a_reply_that_is_not_acceptable_http(caller, upstream, reply):
+    upstream.script = lambda served: (served.read_body(), served.send(reply))
+    answer = caller.call()
+    assert (answer.status, answer.error["type"]) == (502, "bad_response")
+    assert "route 'up'" in answer.error["message"]
+    assert ending(caller.record()) == ("unreachable", 502, "incomplete")

@@ -1,0 +1,97 @@
+"""Whatever goes wrong in measuring or exporting, traffic is unaffected and the loss is counted."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.process import free_port, wait_for
+from tests.support.streams import chat, chat_end
+from tests.support.variants import with_patch
+
+EVENTS = [chat("Hello"), chat(" there"), chat_end()]
+
+
+@pytest.fixture(autouse=True)
+def answering(upstream):
+    upstream.script = lambda served: served.stream(EVENTS)
+
+
+def relays(caller, count=3):
+    return all(caller.call().body == b"".join(EVENTS) for _ in range(count))
+
+
+@pytest.mark.parametrize(
+    ("stage", "patch"),
+    [
+        ("reply", "from tokentach.wire.dialects import openai_chat; openai_chat._decode_chunk = fail"),
+        ("reply", "from tokentach.measure import meter; meter.select_counted = fail"),
+        ("request", "from tokentach.wire import request; request._decode = fail"),
+        ("tokenizer", "from tokentach.observe import tokenizer; tokenizer.load_counter = lambda: fail"),
+        ("tokenizer", "from tokentach.observe import tokenizer; tokenizer.load_counter = lambda: hang"),
+        ("export", "from tokentach.export.metrics import Metrics; Metrics.add_record = fail"),
+    ],
+)
+def test_a_part_that_raises_or_hangs(start_proxy, stage, patch):
+    faults = "import time\ndef fail(*text): raise ValueError(text)\ndef hang(text): time.sleep(999)\n"
+    caller = start_proxy(options={"command": with_patch(faults + patch)})
+    assert relays(caller)
+    assert [record["outcome"] for record in caller.proxy.records(3)] == ["ok"] * 3
+    assert caller.proxy.metric("observer_errors_total", stage=stage) == 3
+    assert caller.proxy.stop() == 0
+    assert "Hello" not in caller.proxy.stderr() and "something" not in caller.proxy.stderr()
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+@pytest.mark.parametrize("collector", ["down", "silent"])
+def test_a_collector_that_is_down_or_silent(start_proxy, collector, protocol):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1] if collector == "silent" else free_port()
+        env = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+            "OTEL_EXPORTER_OTLP_TIMEOUT": 1 if collector == "down" else 600,
+            "OTEL_BSP_MAX_QUEUE_SIZE": 4,
+            "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": 4,
+            "OTEL_BSP_SCHEDULE_DELAY": 50,
+        }
+        caller = start_proxy(env=env, limits={"flush_seconds": 0.2})
+        assert relays(caller, 20)
+        still_held = 8 if collector == "silent" else 0
+        wait_for(lambda: caller.proxy.metric("dropped_total", what="span") >= 20 - still_held)
+        assert (caller.proxy.stop(), len(caller.records(20))) == (0, 20)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk(start_proxy):
+    caller = start_proxy(request_log="/dev/full")
+    assert relays(caller)
+    wait_for(lambda: caller.proxy.metric("dropped_total", what="log_line") == 3)
+
+
+@pytest.mark.parametrize("closed", ["from the start", "by its reader"])
+def test_a_closed_standard_output(start_proxy, closed):
+    options = (
+        {"preexec_fn": lambda: os.close(1)} if closed == "from the start" else {"stdout": subprocess.PIPE}
+    )
+    caller = start_proxy(request_log="-", options=options)
+    if caller.proxy.process.stdout:
+        caller.proxy.process.stdout.close()
+    assert relays(caller)
+    wait_for(lambda: caller.proxy.metric("dropped_total", what="log_line") == 3)
+    assert caller.proxy.stop() == 0
+
+
+def test_a_blocked_standard_output(start_proxy, upstream):
+    long_records = {"up": {"upstream": upstream.url, "conditions": {"note": "n" * 200_000}}}
+    caller = start_proxy(
+        request_log="-",
+        routes=long_records,
+        limits={"flush_seconds": 0.2},
+        options={"stdout": subprocess.PIPE},
+    )
+    assert relays(caller, 60)
+    wait_for(lambda: caller.proxy.metric("dropped_total", what="log_line") > 0)
+    assert caller.proxy.stop() == 0

@@ -1,0 +1,151 @@
+"""TLS, egress proxies, upstreams that cannot be reached, and requests that try to go elsewhere."""
+
+import socket
+import ssl
+import threading
+import time
+from contextlib import suppress
+
+import pytest
+import trustme
+
+from tests.support.process import free_port
+from tests.support.streams import chat, chat_end
+from tests.support.upstream import Client, Upstream, call
+from tests.support.variants import RELAYS, with_patch
+
+EVENTS = [*(chat(f" {number}") for number in range(10)), chat_end(10)]
+
+# The lookup fails inside the process, so that no name server is asked.
+WITHOUT_DNS = with_patch("""
+import socket, aiohttp
+async def resolve(*arguments, **options): raise socket.gaierror(socket.EAI_NONAME, "unknown")
+aiohttp.ThreadedResolver.resolve = aiohttp.AsyncResolver.resolve = resolve
+""")
+
+
+@pytest.fixture
+def secure(tmp_path):
+    authority = trustme.CA()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    def script(served):
+        served.begin()
+        for event in (*EVENTS, b""):
+            served.send_chunk(event)
+            time.sleep(0.002)
+
+    with Upstream(context) as server:
+        server.script = script
+        server.route = {"upstream": server.url, "ca_file": str(tmp_path / "ca.pem")}
+        yield server
+
+
+@pytest.mark.parametrize("relay", RELAYS)
+def test_certificates_are_verified(start_proxy, secure, relay):
+    routes = {
+        "trusted": secure.route,
+        "unknown": {"upstream": secure.url},
+        "misnamed": secure.route | {"upstream": f"https://localhost:{secure.port}"},
+    }
+    caller = start_proxy(routes=routes, options={"command": RELAYS[relay]})
+    assert [caller.call("trusted").body for _ in range(2)] == [b"".join(EVENTS)] * 2
+    first, second = caller.records(2)
+    assert first["connect_s"] > 0 and second["connect_s"] is None
+    assert [caller.call(route).error["type"] for route in ("unknown", "misnamed")] == ["tls_certificate"] * 2
+    assert len(secure.request_lines) == 2
+
+
+def tunnel_to(port):
+    def script(served):
+        with socket.create_connection(("127.0.0.1", port)) as target:
+            served.send_head("HTTP/1.1 200 OK", {})
+
+            def downwards():
+                with suppress(OSError):
+                    while data := target.recv(65536):
+                        served.send(data)
+
+            threading.Thread(target=downwards, daemon=True).start()
+            while data := served.file.read1():
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    return script
+
+
+@pytest.mark.parametrize(("no_proxy", "tunnels"), [("other.example", 1), ("other.example, 127.0.0.0/8", 0)])
+def test_https_proxy_and_no_proxy(start_proxy, secure, no_proxy, tunnels):
+    with Upstream() as egress:
+        egress.script = tunnel_to(secure.port)
+        env = {"HTTPS_PROXY": f"http://user:hidden@127.0.0.1:{egress.port}", "NO_PROXY": no_proxy}
+        caller = start_proxy(routes={"up": secure.route}, env=env)
+        assert [caller.call().body for _ in range(2)] == [b"".join(EVENTS)] * 2
+        assert egress.request_lines == [f"CONNECT 127.0.0.1:{secure.port} HTTP/1.1"] * tunnels
+        assert all("proxy-authorization" in connection.headers for connection in egress.connections)
+    assert "proxy-authorization" not in secure.last.headers
+    assert "hidden" not in caller.proxy.stderr()
+
+
+def test_an_unreachable_upstream_gets_a_502_that_names_route_and_cause(start_proxy):
+    routes = {
+        "closed": {"upstream": f"http://127.0.0.1:{free_port()}"},
+        "unnamed": {"upstream": "http://localhost:1"},
+    }
+    caller = start_proxy(routes=routes, options={"command": WITHOUT_DNS})
+    for route, error_type, cause in (("closed", "connection_refused", "refused"), ("unnamed", "dns", "DNS")):
+        reply = caller.call(route)
+        assert (reply.status, reply.error["type"]) == (502, error_type)
+        assert f"route '{route}'" in reply.error["message"] and cause in reply.error["message"]
+        record = caller.proxy.record(route=route)
+        assert (record["outcome"], record["request_model"], record["objective_met"]) == (
+            "unreachable",
+            caller.model,
+            False,
+        )
+
+
+def test_nothing_goes_anywhere_but_the_routes_upstream(shared_proxy, upstream):
+    with Upstream() as other:
+        host = f"127.0.0.1:{other.port}"
+        for method, target in (("GET", f"http://{host}/up/x"), ("CONNECT", host), ("OPTIONS", "*")):
+            assert call(shared_proxy.port, target, method=method, headers={"Host": host}).status == 400
+        assert upstream.request_lines == []
+        for rest in (f"//{host}/x", f"/@{host}/x", f"/\\{host}", "/x"):
+            assert call(shared_proxy.port, f"/up{rest}", method="GET", headers={"Host": host}).status == 200
+            assert upstream.request_lines[-1] == f"GET {rest} HTTP/1.1"
+        assert other.connections == []
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "/..",
+        "/../x",
+        "/a/../../x",
+        "/%2e%2E/x",
+        "/.%2e%2fx",
+        "/%252e%252e/x",
+        "/..\\x",
+        "/..;/x",
+        "//../x",
+        "/./../x",
+        "/a%2fb/../../x",
+    ],
+)
+def test_no_path_leads_out_of_the_base_path(shared_proxy, upstream, rest):
+    reply = call(shared_proxy.port, f"/based{rest}", method="GET")
+    assert (reply.status, reply.error["type"], upstream.request_lines) == (400, "bad_target", [])
+
+
+@pytest.mark.parametrize("headers", [b"X: %b\r\n" % (b"x" * 70_000), b"X: 1\r\n" * 300], ids=["long", "many"])
+def test_oversized_headers_are_refused(shared_proxy, upstream, headers):
+    with Client(shared_proxy.port) as client:
+        client.send(b"GET /up/x HTTP/1.1\r\nHost: proxy\r\n%b\r\n" % headers)
+        assert (client.status(), client.headers["x-tokentach-error"], upstream.request_lines) == (
+            400,
+            "bad_request",
+            [],
+        )
