@@ -1,0 +1,117 @@
+{{- with .Values.proxy }}
+{{- if .enabled }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tokentach.metadata" (list $) | nindent 2 }}
+spec:
+  {{- if not .autoscaling.enabled }}
+  replicas: {{ .replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "tokentach.selectorLabels" $ | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- $own := dict "tokentach/proxy" "shared" "tokentach/workload" (include "tokentach.fullname" $) }}
+        {{- merge $own (include "tokentach.labels" $ | fromYaml) (default dict .podLabels) | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/config" (toYaml .config | sha256sum)) (default dict .podAnnotations) | toYaml | nindent 8 }}
+    spec:
+      terminationGracePeriodSeconds: {{ add .shutdown.acceptSeconds .shutdown.drainSeconds .shutdown.flushSeconds 5 }}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- range $field, $value := pick . "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "serviceAccountName" "tolerations" }}
+      {{- if $value }}
+      {{- dict $field $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "tokentach.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: tokentach
+          image: {{ required "proxy.image is required. No image is published: build the Dockerfile and push it." .image | quote }}
+          imagePullPolicy: {{ default "IfNotPresent" .imagePullPolicy }}
+          args: [serve]
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - {name: TOKENTACH_LISTEN, value: "[$(POD_IP)]:8642"}
+            - {name: TOKENTACH_ADMIN_LISTEN, value: "[$(POD_IP)]:9642"}
+            - {name: TOKENTACH_CONFIG, value: /etc/tokentach/config.yaml}
+            - {name: TOKENTACH_LIMITS_ACCEPT_AFTER_SIGNAL_SECONDS, value: "{{ int .shutdown.acceptSeconds }}"}
+            - {name: TOKENTACH_LIMITS_DRAIN_SECONDS, value: "{{ int .shutdown.drainSeconds }}"}
+            - {name: TOKENTACH_LIMITS_FLUSH_SECONDS, value: "{{ int .shutdown.flushSeconds }}"}
+            {{- with .otlpEndpoint }}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            {{- if regexMatch ":4317/?$" . }}
+            - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: grpc}
+            {{- end }}
+            - name: OTEL_RESOURCE_ATTRIBUTES
+              value: k8s.pod.name=$(POD_NAME),k8s.namespace.name={{ $.Release.Namespace }}
+            {{- end }}
+            {{- with .env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8642}
+            - {name: tokentach, containerPort: 9642}
+          startupProbe:
+            httpGet: {path: /readyz, port: tokentach}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: tokentach}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: tokentach}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          {{- with .resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/tokentach, readOnly: true}
+            {{- with .volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "tokentach.fullname" $ }}}
+        {{- with .volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}
+{{- end }}

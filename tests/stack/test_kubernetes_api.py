@@ -1,0 +1,219 @@
+"""A real API server accepts what `inject` and the chart write, where `restricted` is enforced."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.support.cluster import NAMESPACE, running_cluster
+from tests.support.pods import CHART, IMAGE, MANIFESTS, ROOT, environment, injected, pod_of
+from tests.support.process import wait_for
+from tests.support.prometheus import running_prometheus
+from tokentach.config.load import load_config
+from tokentach.kubernetes.workloads import KINDS
+
+EVERY_KIND = (MANIFESTS / "kinds.yaml").read_text()
+APP = (MANIFESTS / "app.yaml").read_text(encoding="utf-8")
+DOCS = (ROOT / "docs/kubernetes.md").read_text(encoding="utf-8")
+EVERY_FLAG = [
+    *("--provider=anthropic", "--route=mine=http://llm/v1", "--env=LLM=mine", "--config-map=routes"),
+    *("--otlp-endpoint=http://$(NODE_IP):4317", "--sidecar-secret=otlp", "--cpu=250m:1", "--memory=1Gi"),
+    *("--sidecar-env=A=y", "--sidecar-env=B=1e3", "--sidecar-env=C=0o17", "--sidecar-env=D=off"),
+]
+
+MONITORING = ["ConfigMap"] * 3 + ["PodMonitor", "PrometheusRule"]
+SHARED = {"enabled": True, "image": IMAGE}
+NO_MONITORING = {part: {"enabled": False} for part in ("podMonitor", "prometheusRule", "dashboards")}
+EVERYTHING = yaml.safe_load((MANIFESTS / "values.yaml").read_text())
+VARIANTS = {
+    "default": ({}, MONITORING),
+    "shared": (
+        {"proxy": SHARED},
+        [*MONITORING, "ConfigMap", "Deployment", "NetworkPolicy", "PodDisruptionBudget", "Service"],
+    ),
+    "bare": (
+        NO_MONITORING
+        | {"proxy": SHARED | {part: {"enabled": False} for part in ("networkPolicy", "podDisruptionBudget")}},
+        ["ConfigMap", "Deployment", "Service"],
+    ),
+    "everything": (
+        EVERYTHING,
+        [
+            *MONITORING,
+            *("ConfigMap", "Deployment", "HorizontalPodAutoscaler", "NetworkPolicy"),
+            *("PodDisruptionBudget", "Service"),
+        ],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+def objects_in(text):
+    return [item for each in yaml.safe_load_all(text) if each for item in each.get("items", [each])]
+
+
+def as_pod(workload, name="probe"):
+    template = pod_of(workload)
+    metadata = template.get("metadata", {}) | {"name": name}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+
+
+def admit(cluster, text):
+    """The standard is enforced on Pods alone, so each template is also submitted as one."""
+    workloads = [each for each in objects_in(text) if each["kind"] in KINDS]
+    pods = "\n---\n".join(json.dumps(as_pod(each, f"probe-{n}")) for n, each in enumerate(workloads))
+    accepted = cluster.kubectl("create", "--dry-run=server", "-f", "-", stdin=f"{text}\n---\n{pods}")
+    assert len(accepted.splitlines()) == len(objects_in(text)) + len(workloads)
+
+
+def render(cluster, values, *arguments):
+    return cluster.helm("template", "tokentach", CHART, *arguments, values=values)
+
+
+def by_kind(text):
+    return {each["kind"]: each for each in objects_in(text)}
+
+
+@pytest.mark.parametrize("flags", [[], EVERY_FLAG], ids=["no flags", "every flag"])
+def test_every_injected_kind_is_accepted(cluster, flags):
+    text = injected(EVERY_KIND, *flags)
+    assert text.count("restartPolicy: Always") == len(KINDS)
+    admit(cluster, text)
+
+
+def test_the_namespace_refuses_a_laxer_sidecar(cluster):
+    laxer = objects_in(injected(EVERY_KIND))[0]
+    del laxer["spec"]["initContainers"][0]["securityContext"]["capabilities"]
+    result = cluster.attempt("kubectl", "create", "--dry-run=server", "-f", "-", stdin=json.dumps(laxer))
+    assert "Forbidden" in result.stderr
+    assert 'container "tokentach" must set securityContext.capabilities' in result.stderr
+
+
+def test_the_plain_manifest_is_accepted(cluster):
+    admit(cluster, (ROOT / "deploy/sidecar.yaml").read_text())
+
+
+@pytest.mark.parametrize("form", ["yaml", "json"])
+def test_a_live_deployment_is_injected_and_restored(cluster, form):
+    def live():
+        return cluster.kubectl("get", "deployment/chat", "--output", form)
+
+    cluster.kubectl("apply", "-f", "-", stdin=APP)
+    before = pod_of(yaml.safe_load(live()))
+    cluster.kubectl("apply", "-f", "-", stdin=injected(live(), *EVERY_FLAG))
+    after = live()
+    init_containers = pod_of(yaml.safe_load(after))["spec"]["initContainers"]
+    assert [each["name"] for each in init_containers] == ["tokentach", "migrate"]
+    assert injected(after, *EVERY_FLAG) == after
+    cluster.kubectl("apply", "-f", "-", stdin=injected(after, "--remove"))
+    assert pod_of(yaml.safe_load(live())) == before
+    cluster.kubectl("delete", "-f", "-", stdin=APP)
+
+
+@pytest.mark.parametrize(("values", "kinds"), VARIANTS.values(), ids=VARIANTS)
+def test_every_chart_variant_passes_lint_and_is_accepted(cluster, values, kinds):
+    cluster.helm("lint", "--strict", CHART, values=values)
+    text = render(cluster, values)
+    assert sorted(each["kind"] for each in objects_in(text)) == sorted(kinds)
+    admit(cluster, text)
+
+
+def test_the_packaged_chart_installs_the_one_source_of_dashboards_and_rules(cluster, tmp_path):
+    cluster.helm("package", CHART, "--destination", tmp_path)
+    notes = cluster.helm("install", "llm", next(tmp_path.glob("*.tgz")), values={"proxy": SHARED})
+    assert f"http://llm-tokentach.{NAMESPACE}.svc:8642/openai/v1" in notes
+    maps = objects_in(cluster.kubectl("get", "configmaps", "--selector=grafana_dashboard=1", "-o=json"))
+    assert {name: json.loads(text) for each in maps for name, text in each["data"].items()} == {
+        f"tokentach-{path.name}": json.loads(path.read_text()) for path in ROOT.glob("dashboards/*.json")
+    }
+    selector = "--selector=release=kube-prometheus-stack"
+    found = by_kind(cluster.kubectl("get", "prometheusrules,podmonitors", selector, "-o=json"))
+    assert found.keys() == {"PodMonitor", "PrometheusRule"}
+    assert found["PrometheusRule"]["spec"] == yaml.safe_load(
+        (ROOT / "deploy/prometheus/alerts.yaml").read_text()
+    )
+    cluster.helm("uninstall", "llm")
+
+
+def test_the_shared_proxy_reads_the_configuration_that_the_chart_writes(cluster, tmp_path):
+    found = by_kind(render(cluster, EVERYTHING | NO_MONITORING))
+    (tmp_path / "config.yaml").write_text(found["ConfigMap"]["data"]["config.yaml"])
+    spec = pod_of(found["Deployment"])["spec"]
+    config = load_config(tmp_path / "config.yaml", environment(spec["containers"][0], {"otlp": {}}))
+    assert str(config.routes["vllm"].upstream) == "http://vllm.ml.svc:8000"
+    assert config.settings.limits.inspect_total_bytes == 128 * 1024 * 1024
+    assert (config.settings.limits.drain_seconds, spec["terminationGracePeriodSeconds"]) == (900, 913)
+    assert (config.listen.port, config.admin_listen.port, bool(config.tracing)) == (8642, 9642, True)
+    assert "replicas" not in found["Deployment"]["spec"]
+    assert found["PodDisruptionBudget"]["spec"]["selector"] == found["Deployment"]["spec"]["selector"]
+    assert (
+        found["Service"]["spec"]["selector"].items()
+        <= pod_of(found["Deployment"])["metadata"]["labels"].items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"proxy": {"enabled": True}}, "proxy.image is required"),
+        ({"proxy": SHARED | {"replica": 3}}, "'replica' not allowed"),
+        ({"proxy": SHARED | {"config": {"limits": {"drain_seconds": 900}}}}, "drain_seconds"),
+        ({"proxy": SHARED | {"networkPolicy": {"trafficFrom": []}}}, "trafficFrom"),
+        ({"proxy": SHARED | {"autoscaling": {"enabled": True, "minReplicas": 11}}}, "above maxReplicas"),
+    ],
+)
+def test_mistaken_values_are_refused(cluster, values, expected):
+    result = cluster.attempt("helm", "template", CHART, "--values", "-", stdin=json.dumps(values))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert expected in result.stderr
+
+
+def test_prometheus_discovers_each_admin_port_once(cluster, tmp_path):
+    found = by_kind(render(cluster, {"proxy": SHARED}))
+    pods = {
+        "127.0.0.2": as_pod(by_kind(injected(APP))["Deployment"], "sidecar"),
+        "127.0.0.3": as_pod(found["Deployment"], "shared"),
+        "127.0.0.4": as_pod(by_kind(APP)["Deployment"], "uninjected"),
+    }
+    for address, each in pods.items():
+        cluster.kubectl("create", "-f", "-", stdin=json.dumps(each))
+        status = json.dumps({"status": {"podIP": address, "podIPs": [{"ip": address}]}})
+        cluster.kubectl("patch", "pod", each["metadata"]["name"], "--subresource=status", "-p", status)
+
+    # The relabelling that the operator makes of the PodMonitor's selector and port.
+    [expression] = found["PodMonitor"]["spec"]["selector"]["matchExpressions"]
+    [endpoint] = found["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert expression["operator"] == "Exists"
+    wanted = {
+        f"__meta_kubernetes_pod_labelpresent_{expression['key'].replace('/', '_')}": "true",
+        "__meta_kubernetes_pod_container_port_name": endpoint["port"],
+    }
+    by_monitor = [
+        *({"action": "keep", "source_labels": [label], "regex": value} for label, value in wanted.items()),
+        *({key.replace("Label", "_label"): rule[key] for key in rule} for rule in endpoint["relabelings"]),
+    ]
+    [documented] = yaml.safe_load(re.search(r"```yaml\n(- job_name.*?)```", DOCS, re.DOTALL)[1])
+    # The pods exist only on paper, so the address that is found is noted and nothing is scraped there.
+    unscraped = [
+        {"source_labels": ["__address__"], "target_label": "instance"},
+        {"target_label": "__address__", "replacement": "127.0.0.1:0"},
+    ]
+    discovery = [{"role": "pod", "kubeconfig_file": str(cluster.kubeconfig)}]
+    jobs = [
+        {"job_name": name, "kubernetes_sd_configs": discovery, "relabel_configs": [*rules, *unscraped]}
+        for name, rules in {"monitor": by_monitor, "documented": documented["relabel_configs"]}.items()
+    ]
+    with running_prometheus(tmp_path, {"scrape_configs": jobs}) as prometheus:
+        wait_for(lambda: len(prometheus.api("targets")["activeTargets"]) >= 4, 60, "targets")
+        targets = prometheus.api("targets")["activeTargets"]
+    assert sorted((t["scrapePool"], t["labels"]["instance"], t["labels"]["workload"]) for t in targets) == [
+        (job, *target)
+        for job in ("documented", "monitor")
+        for target in (("127.0.0.2:9642", "chat"), ("127.0.0.3:9642", "tokentach"))
+    ]

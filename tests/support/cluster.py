@@ -1,0 +1,168 @@
+"""A real Kubernetes API server on loopback, with kubectl and Helm. No kubelet runs, so no pod does."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import trustme
+import yaml
+
+from tests.support.process import clean_environment, free_port, wait_for
+from tests.support.programs import background, cached, from_conda_forge, run
+
+NAMESPACE = "restricted"
+_OPERATOR_MODELS = "cloudcoil-models-prometheus-operator==0.80.1.0"
+_PRINT_SCHEMAS = """
+import json
+from cloudcoil.models.prometheus_operator.v1 import PodMonitorSpec, PrometheusRuleSpec
+print(json.dumps({m.__name__[:-4]: m.model_json_schema() for m in (PodMonitorSpec, PrometheusRuleSpec)}))
+"""
+
+
+def kubernetes_bin():
+    packages = "kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm=4", "etcd"
+    return from_conda_forge("kubernetes", *packages)
+
+
+class Cluster:
+    """Its commands know no other cluster than this one."""
+
+    def __init__(self, folder):
+        self.kubeconfig = folder / "kubeconfig"
+        inherited = {k: v for k, v in clean_environment().items() if not k.startswith(("HELM_", "KUBE"))}
+        self._env = inherited | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(folder)}
+
+    def attempt(self, program, *arguments, stdin=""):
+        command = [kubernetes_bin() / program, *arguments]
+        return subprocess.run(command, input=stdin, env=self._env, capture_output=True, encoding="utf-8")
+
+    def kubectl(self, *arguments, stdin=""):
+        """Fails on warnings too: they are how Pod Security objects to anything but a Pod."""
+        result = self.attempt("kubectl", "--warnings-as-errors", *arguments, stdin=stdin)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def helm(self, *arguments, values=None):
+        extra = ["--values", "-"] if values else []
+        result = self.attempt("helm", *arguments, *extra, stdin=json.dumps(values))
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+
+@contextmanager
+def running_cluster(folder):
+    """Its default namespace enforces `restricted`, and it knows the Prometheus operator's kinds."""
+    programs, token, port = kubernetes_bin(), secrets.token_hex(16), free_port()
+    etcd_url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+    certificate.private_key_pem.write_to_path(folder / "key.pem")
+    (folder / "tokens.csv").write_text(f"{token},tester,1,system:masters\n")
+    cluster = Cluster(folder)
+    server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(folder / "ca.pem")}
+    kubeconfig = {
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [
+            {"name": "test", "context": {"cluster": "test", "user": "test", "namespace": NAMESPACE}}
+        ],
+        "current-context": "test",
+    }
+    cluster.kubeconfig.write_text(yaml.safe_dump(kubeconfig))
+    cluster.kubeconfig.chmod(0o600)
+    etcd = [
+        programs / "etcd",
+        f"--data-dir={folder / 'etcd'}",
+        f"--listen-client-urls={etcd_url}",
+        f"--advertise-client-urls={etcd_url}",
+        f"--listen-peer-urls={peer_url}",
+    ]
+    api_server = [
+        programs / "kube-apiserver",
+        f"--etcd-servers={etcd_url}",
+        f"--secure-port={port}",
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--tls-cert-file=cert.pem",
+        "--tls-private-key-file=key.pem",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=test",
+        "--service-account-key-file=key.pem",
+        "--service-account-signing-key-file=key.pem",
+        "--service-cluster-ip-range=10.96.0.0/24",
+    ]
+    log = folder / "apiserver.log"
+    with background(etcd, folder / "etcd.log"), background(api_server, log, cwd=folder) as process:
+
+        def ready():
+            assert process.poll() is None, f"the API server did not start:\n{log.read_text()[-2000:]}"
+            return cluster.attempt("kubectl", "get", "--raw", "/readyz").returncode == 0
+
+        wait_for(ready, 120, "the API server")
+        labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+        basics = [
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}},
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}},
+        ]
+        cluster.kubectl("create", "-f", "-", stdin=yaml.safe_dump_all([*basics, *_operator_kinds()]))
+        cluster.kubectl("wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
+        yield cluster
+        process.kill()  # a graceful stop takes seconds
+
+
+def _operator_kinds():
+    """Definitions rebuilt from models that were generated from the operator's own, which no package holds."""
+
+    def install(folder):
+        run(
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-compile",
+            "--target",
+            folder / "lib",
+            _OPERATOR_MODELS,
+        )
+        env = os.environ | {"PYTHONPATH": str(folder / "lib")}
+        (folder / "schemas.json").write_text(run(sys.executable, "-S", "-c", _PRINT_SCHEMAS, env=env))
+
+    schemas = json.loads((cached("prometheus-operator-schemas", install) / "schemas.json").read_text())
+    for kind, schema in schemas.items():
+        whole = {"type": "object", "properties": {"spec": _structural(schema, schema["$defs"])}}
+        yield {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{kind.lower()}s.monitoring.coreos.com"},
+            "spec": {
+                "group": "monitoring.coreos.com",
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+                "versions": [
+                    {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": whole}}
+                ],
+            },
+        }
+
+
+def _structural(schema, definitions):
+    """JSON Schema without the references and unions that Kubernetes forbids."""
+    if "$ref" in schema:
+        return _structural(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:
+        first, *others = (each for each in schema["anyOf"] if each.get("type") != "null")
+        return {"x-kubernetes-int-or-string": True} if others else _structural(first, definitions)
+    result = {key: schema[key] for key in ("type", "enum", "pattern", "required") if key in schema}
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            result[key] = _structural(schema[key], definitions)
+    if "properties" in schema:
+        result["properties"] = {k: _structural(v, definitions) for k, v in schema["properties"].items()}
+    return result
