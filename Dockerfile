@@ -6,7 +6,7 @@ WORKDIR /source
 RUN python3 -m venv --without-pip /opt/tokentach
 ENV PIP_PYTHON=/opt/tokentach/bin/python PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
-# Only `tokentach report` needs these, and they would double the size of the packages.
+# Only `tokentach report` needs these, and they would add well over 100 MB.
 ARG REPORT_ONLY="contourpy|cycler|fonttools|jinja2|kiwisolver|markdown-it-py|markupsafe|matplotlib|mdurl|numpy|pillow|pygments|pyparsing|rich|tzdata"
 COPY requirements/runtime.txt ./
 RUN grep -Ev "^(${REPORT_ONLY})==" runtime.txt > image.txt \

@@ -76,10 +76,12 @@ async def test_the_injected_sidecar_measures_a_stream_from_an_sdk(image, tmp_pat
         (config / "config.yaml").write_text(
             f"builtin_routes: false\nroutes: {{mock: {{upstream: '{provider.url}', region: lab}}}}"
         )
-        app = container(env={"OPENAI_BASE_URL": f"{provider.url}/team/v1", "OPENAI_API_KEY": "dummy"})
-        admin_port = str(free_port())
-        ports = "--port", str(free_port()), "--admin-port", admin_port
-        injected = InjectedPod([pod(app)], *ports, "--route", f"mock={provider.url}", "--config-map", "c")
+        # The egress proxy is a closed port, so the stream arrives only if both containers exempt loopback.
+        env = {"OPENAI_BASE_URL": f"{provider.url}/team/v1", "HTTP_PROXY": f"http://127.0.0.1:{free_port()}"}
+        app = container(env=env, envFrom=[{"secretRef": {"name": "keys"}}])
+        flags = [f"--port={free_port()}", f"--admin-port={free_port()}"]
+        flags += [f"--route=mock={provider.url}", "--config-map=routes"]
+        injected = InjectedPod([pod(app)], *flags, sources={"keys": {"OPENAI_API_KEY": "dummy"}})
         [mount] = injected.sidecar["volumeMounts"]
 
         with running_sidecar(image, injected, tmp_path, {config: mount["mountPath"]}) as (buildah, proxy):
