@@ -5,7 +5,9 @@ import yaml
 
 from tests.support.pods import ROOT, InjectedPod, container, injected, pod, pod_of, refusal, run_inject
 from tokentach import __version__
+from tokentach.cli.inject import inject
 from tokentach.config.schema import Limits
+from tokentach.kubernetes.base_urls import BASE_URL_VARIABLES
 
 OPENAI = "--provider", "openai"
 
@@ -132,6 +134,12 @@ def test_the_plain_manifest_is_what_inject_writes():
     del result.metadata["name"], result.metadata["annotations"]["tokentach/undo"]
     del plain["spec"]["containers"][0]["securityContext"]
     assert plain == {"metadata": result.metadata, "spec": result.spec}
+
+
+def test_the_docs_list_every_variable_and_flag():
+    docs = (ROOT / "docs/kubernetes.md").read_text(encoding="utf-8")
+    flags = [(each.secondary_opts or each.opts)[0] for each in inject.params if each.name != "file"]
+    assert [name for name in (*BASE_URL_VARIABLES, *flags) if f"`{name}" not in docs] == []
 
 
 def test_the_chart_has_the_programs_version():
