@@ -10,21 +10,20 @@ import msgspec
 from tokentach.record import FORMAT_VERSION
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
+NULL: Final = msgspec.Raw(b"null")
 
 # A service's own JSON diagnostics can have `v` and `time` too, as those of klog and Bunyan do.
 _DIAGNOSTIC_FIELDS: Final = {"msg", "message", "level", "severity"}
 _KUBECTL_PREFIX: Final = re.compile(rb"\[pod/([^/\]]+)/")
+_NO_ZONE: Final = re.compile(r"[\d-]{10}[T ][\d:.]+")
 _COLOUR: Final = re.compile(rb"\x1b\[[0-9;]*[mK]")
 
 
 class Line(msgspec.Struct, gc=False):
-    """The fields of `record.Record` that a report uses, held to less: any may be absent, or take new values.
-
-    After `v` and `time` come the fields of `table.Kind` and then `table.NUMBERS`, each in its own order.
-    """
+    """What a report uses of `record.Record`, held to less: a field may be absent, or take new values."""
 
     v: int
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
 
     instance: str | None = None
     route: str | None = None
@@ -45,7 +44,8 @@ class Line(msgspec.Struct, gc=False):
     speed_estimated: bool | None = None
     speed_skipped: str | None = None
     objective_met: bool | None = None
-    conditions: dict[str, str | int | float | bool | None] | None = None
+    conditions: msgspec.Raw = NULL
+    response_id: msgspec.Raw = NULL
 
     input_tokens: _Amount = None
     cached_input_tokens: _Amount = None
@@ -94,6 +94,8 @@ def recover(text: bytes) -> Line:
         )
     if re.fullmatch(r"\d{1,9}(\.\d+)?", str(version)) and float(version) > FORMAT_VERSION:
         raise NewerFormat(version)
+    if isinstance(time := fields.get("time"), str) and _NO_ZONE.fullmatch(time):
+        fields["time"] = f"{time}Z"
     try:
         # Through UTF-8, which replaces the lone surrogates that JSON can spell and no output can hold.
         line = decode(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
@@ -107,7 +109,7 @@ def recover(text: bytes) -> Line:
 
 
 def _object_in(text: bytes) -> dict[str, Any]:
-    text = _COLOUR.sub(b"", text).strip()
+    text = _COLOUR.sub(b"", text).strip().removesuffix(b",")
     if (start := text.find(b"{")) < 0:
         raise NotARecord("is not JSON")
     try:
@@ -115,6 +117,6 @@ def _object_in(text: bytes) -> dict[str, Any]:
             text[start:].decode(errors="replace"), parse_constant=lambda _: None
         )
     except (ValueError, RecursionError):
-        cut = text.startswith(b'{"', start) and not text.endswith((b"}", b"]", b"},"))
+        cut = text.startswith(b'{"', start) and not text.endswith((b"}", b"]"))
         raise NotARecord("is cut short" if cut else "is not one whole JSON object") from None
     return fields

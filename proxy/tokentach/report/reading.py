@@ -1,25 +1,31 @@
 """Reads request logs into a table, and keeps account of every line that is not in it."""
 
-from array import array
+import multiprocessing
+import os
+import signal
+import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import UTC
-from operator import attrgetter
-from typing import Any, Final
+from typing import Final
 
-import msgspec
 import numpy as np
 
 from tokentach import __version__
 from tokentach.errors import UserError
 from tokentach.record import FORMAT_VERSION
-from tokentach.report.lines import Line, NewerFormat, NotARecord, decode, is_record, pod_in_prefix, recover
+from tokentach.report.collector import Collector
+from tokentach.report.lines import NULL
 from tokentach.report.model import Input, SkippedLine
-from tokentach.report.sources import Source
-from tokentach.report.table import NUMBERS, Kind, Requests
+from tokentach.report.sources import Source, Span
+from tokentach.report.table import Requests
 from tokentach.report.text_safety import printable
 
-_kind_fields: Final = attrgetter(*Kind._fields[:-1])
+_SPAN_BYTES: Final = 16 << 20
+_FEWEST_SPANS_TO_SHARE: Final = 8  # fewer are read before workers could start
+_MOST_WORKERS: Final = 3
+_MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
@@ -28,97 +34,90 @@ class Log:
     input: Input
 
 
-def read_logs(paths: Sequence[str], on_bytes: Callable[[int], object] = lambda _: None) -> Log:
-    reader = _Reader()
-    for path in paths:
-        reader.read(Source(path, on_bytes))
-    return reader.finish()
+def read_logs(
+    paths: Sequence[str], on_bytes: Callable[[int], object] = lambda _: None, span_bytes: int = _SPAN_BYTES
+) -> Log:
+    sources = [Source(path, on_bytes) for path in paths]
+    spans = [source.spans(span_bytes) for source in sources]
+    found, everything = Input(sources=[source.name for source in sources]), Collector()
+    source_ends = []
+    worth_sharing = sum(span.size for each in spans for span in each) >= _FEWEST_SPANS_TO_SHARE * span_bytes
+    with ExitStack() as stack:
+        workers = _workers(stack) if worth_sharing else None
+        for source, its_spans in zip(sources, spans, strict=True):
+            everything.lines = 0
+            if workers and its_spans:
+                for span, part in zip(its_spans, workers.map(_collect, its_spans), strict=True):
+                    everything.absorb(part)
+                    on_bytes(span.size)
+            else:
+                for batch in source.batches():
+                    everything.add(batch)
+            _account_for(source, everything, found)
+            source_ends.append(len(everything))
+    if not len(everything):
+        raise UserError(printable(_why_empty(found)))
+    requests = everything.take_requests()
+    found.duplicates = _drop_duplicates(requests, source_ends)
+    found.records = len(requests)
+    return Log(requests, found)
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._input = Input()
-        # These grow in place, where joining a list of numpy arrays would need the memory twice.
-        self._columns = {name: array("d") for name in ("time", *NUMBERS)}
-        self._kind = array("q")
-        self._fingerprints = array("q")
-        self._kinds: dict[tuple[Any, ...], int] = {}
-
-    def read(self, source: Source) -> None:
-        self._input.sources.append(source.name)
-        lines_before = 0
-        for batch in source.batches():
-            self._store(self._parse(batch, source, lines_before))
-            lines_before += len(batch)
-        if source.damage:
-            self._input.warnings.append(f"{source.name} {source.damage}; what came before that was read.")
-
-    def _parse(self, batch: list[bytes], source: Source, lines_before: int) -> list[Line]:
-        lines = []
-        for number, text in enumerate(batch, lines_before + 1):
-            # Whatever precedes the brace is a prefix: kubectl's, a timestamp, Compose's, a byte-order mark.
-            start = text.find(b"{")
-            body = (text[start:] if start > 0 else text).rstrip()
-            if not body:
-                continue
-            try:
-                line = decode(body)
-            except (ValueError, msgspec.DecodeError, RecursionError):
-                line = None
-            if (line is None or not is_record(line)) and not (line := self._recover(text, source, number)):
-                continue
-            if line.instance is None:
-                line.instance = pod_in_prefix(text)
-            if line.time.tzinfo is None:
-                line.time = line.time.replace(tzinfo=UTC)
-            self._fingerprints.append(hash((body, line.instance)))
-            lines.append(line)
-        return lines
-
-    def _recover(self, text: bytes, source: Source, number: int) -> Line | None:
-        try:
-            return recover(text)
-        except NotARecord as reason:
-            self._input.skipped_lines += 1
-            self._input.first_skipped = self._input.first_skipped or SkippedLine(
-                source.name, number, str(reason)
-            )
-            return None
-        except NewerFormat as version:
-            raise UserError(
-                f"Line {number} of {source.name} has log format version {version}, which is newer than "
-                f"tokentach {__version__} can read (version {FORMAT_VERSION}). "
-                "Upgrade tokentach to the release that wrote the log."
-            ) from None
-
-    def _store(self, lines: list[Line]) -> None:
-        kinds = self._kinds
-        keys = [(_kind_fields(line), *(line.conditions or {}).items()) for line in lines]
-        self._kind.extend([kinds.setdefault(key, len(kinds)) for key in keys])
-        self._columns["time"].extend([line.time.timestamp() for line in lines])
-        for name in NUMBERS:
-            self._columns[name].frombytes(np.array(list(map(attrgetter(name), lines)), dtype=float).tobytes())
-
-    def finish(self) -> Log:
-        if not self._kind:
-            raise UserError(printable(_why_empty(self._input)))
-        kinds = [Kind._make((*fields, _as_text(conditions))) for fields, *conditions in self._kinds]
-        columns = {name: np.frombuffer(self._columns.pop(name)) for name in list(self._columns)}
-        requests = Requests(columns, np.frombuffer(self._kind, dtype=np.int64), kinds)
-        # Two dumps of one pod overlap, and counting those requests twice would invent a busy hour.
-        fingerprints = np.frombuffer(self._fingerprints, dtype=np.int64)
-        if (np.diff(np.sort(fingerprints)) == 0).any():
-            requests.keep(np.sort(np.unique(fingerprints, return_index=True)[1]))
-        self._input.records = len(requests)
-        self._input.duplicates = len(fingerprints) - len(requests)
-        return Log(requests, self._input)
+def _workers(stack: ExitStack) -> ProcessPoolExecutor | None:
+    """Parsing JSON is most of a report's time, so large files are shared among the cores."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if cores < 2:
+        return None
+    try:
+        # Ctrl-C is for this process to handle. Forking is unsafe beside the progress bar's thread.
+        context, deaf = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+        workers = ProcessPoolExecutor(min(cores, _MOST_WORKERS), context, signal.signal, deaf)
+    except (OSError, NotImplementedError):  # a container without /dev/shm has no semaphores
+        return None
+    stack.callback(workers.shutdown, cancel_futures=True)
+    return workers
 
 
-def _as_text(conditions: list[tuple[str, object]]) -> tuple[tuple[str, str], ...]:
-    return tuple(
-        (name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
-        for name, value in conditions
-    )
+def _collect(span: Span) -> Collector:
+    collector = Collector()
+    for batch in span.batches():
+        collector.add(batch)
+    return collector
+
+
+def _account_for(source: Source, collector: Collector, found: Input) -> None:
+    if collector.first_newer:
+        number, version = collector.first_newer
+        raise UserError(
+            f"Line {number} of {source.name} has log format version {version}, which is newer than "
+            f"tokentach {__version__} can read (version {FORMAT_VERSION}). "
+            "Upgrade tokentach to the release that wrote the log."
+        )
+    if collector.first_skipped and not found.first_skipped:
+        found.first_skipped = SkippedLine(source.name, *collector.first_skipped)
+    found.skipped_lines = collector.skipped
+    if source.damage:
+        found.warnings.append(f"{source.name} {source.damage}; what came before that was read.")
+
+
+def _drop_duplicates(requests: Requests, source_ends: list[int]) -> int:
+    """Two dumps of one pod overlap, and counting those requests twice would invent a busy hour."""
+    fingerprints = requests.kind.astype(np.uint64)
+    for column in requests.columns.values():
+        fingerprints *= _MIXER
+        fingerprints ^= fingerprints >> np.uint64(29)
+        fingerprints += column.view(np.uint64)
+    has_id = requests.columns.pop("id") != zlib.crc32(NULL)
+    if np.diff(np.sort(fingerprints)).all():
+        return 0
+    _, firsts, twin = np.unique(fingerprints, return_index=True, return_inverse=True)
+    row, original = np.arange(len(requests)), firsts[twin]
+    repeated = row != original
+    # Sparse records can be alike by chance. Within one source it takes a repeated id to show an overlap.
+    if not (repeated & has_id).any():
+        repeated &= np.digitize(row, source_ends) != np.digitize(original, source_ends)
+    requests.keep(~repeated)
+    return int(repeated.sum())
 
 
 def _why_empty(found: Input) -> str:

@@ -14,6 +14,9 @@ Measure = Literal["ttft", "output_tps", "duration", "e2e_tps"]
 _TAIL: Final = 0.9
 _FEWEST_FOR_TAIL: Final = 20
 _ROUNDS: Final = 4
+# Past these, a level's error is lost in the wander between windows, and more requests only cost time.
+_ENOUGH_IN_ALL: Final = 150_000
+_ENOUGH_IN_A_WINDOW: Final = 1_000
 # No curve is exactly right. This share of whatever is put down to size is held in doubt. The curve follows
 # the typical request, so it says less about the tail.
 _MISFIT: Final = 0.08
@@ -66,9 +69,17 @@ def series_of(requests: Requests, window: Ints, usable: Mask, fewest: int) -> It
     """A series for each measure that at least two usable windows have `fewest` values of."""
     for measure, values in slowness(requests).items():
         present = ~np.isnan(values)
-        enough = usable & (np.bincount(window[present], minlength=len(usable)) >= fewest)
+        counts = np.bincount(window[present], minlength=len(usable))
+        enough = usable & (counts >= fewest)
         if enough.sum() >= 2:
-            yield from _series(measure, values, requests, present & enough[window], window)
+            yield from _series(measure, values, requests, present & _drawn(window, counts * enough), window)
+
+
+def _drawn(window: Ints, counts: Ints) -> Mask:
+    """Nothing of a window whose count is 0, a random sample of a very full one, and all of the others."""
+    most = max(_ENOUGH_IN_ALL / np.count_nonzero(counts), _ENOUGH_IN_A_WINDOW)
+    chance: Floats = np.where(counts > 0, most / np.maximum(counts, 1), 0)
+    return np.random.default_rng(0).random(len(window)) < chance[window]
 
 
 def _series(measure: Measure, values: Floats, requests: Requests, rows: Mask, of: Ints) -> Iterator[Series]:

@@ -46,7 +46,7 @@ _ADVICE: Final[dict[Verdict, tuple[str, ...]]] = {
 _MEASURES: Final = {
     "ttft": "TTFT",
     "output_tps": "time per output token",
-    "duration": "duration (where there is no TPS)",
+    "duration": "duration of replies with no TPS",
     "e2e_tps": "end-to-end time per token",
 }
 _FEW_WINDOWS: Final = 6
