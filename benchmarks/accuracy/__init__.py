@@ -1,0 +1,1 @@
+"""How close the proxy's figures are to independent ones. docs/accuracy.md holds the results."""
