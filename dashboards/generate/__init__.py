@@ -19,6 +19,6 @@ _DASHBOARDS = {"busy-vs-quiet": busy_vs_quiet, "overview": overview, "proxy-heal
 def render() -> dict[Path, str]:
     """What each dashboard file should hold."""
     return {
-        FOLDER / f"{name}.json": json.dumps(module.build(), cls=JSONEncoder, indent=2, sort_keys=True) + "\n"
+        FOLDER / f"{name}.json": json.dumps(module.build(), cls=JSONEncoder, indent=1, sort_keys=True) + "\n"
         for name, module in _DASHBOARDS.items()
     }

@@ -35,8 +35,8 @@ def _reading() -> stat.Panel:
     return (
         tile(
             "Reading",
-            f"The first of these that is {reading.CHANGE} times worse in the busy hour and beyond chance, for any"
-            " model: p95 TTFT at equal prompt size, median speed, failures, p95 TTFT overall.",
+            "The first of these that is clearly worse in the busy hour for any model: p95 TTFT at equal"
+            " prompt size, median speed, failures, p95 TTFT over all sizes.",
             reading.query(),
             "none",
             empty=reading.Verdict.TOO_LITTLE.headline,
@@ -67,8 +67,9 @@ def _hour_tiles(name: str, hour: Window, colour: str) -> list[stat.Panel]:
         .text(common.VizTextDisplayOptions().value_size(24))
         .span(8),
         tile(
-            f"{name} hour: requests",
-            "Generation requests that started in that hour on the selected routes, of any model, without retries.",
+            f"{name} hour: requests started",
+            "Generation requests that started in that hour on the selected routes, of any model, without"
+            " retries.",
             hour.count(q.DEMAND),
             COUNT,
             empty="None",
@@ -78,7 +79,7 @@ def _hour_tiles(name: str, hour: Window, colour: str) -> list[stat.Panel]:
 
 
 def _timeline(title: str, description: str, unit: str, expression: str, legend: str) -> timeseries.Panel:
-    """One step for each hour, so that the chart shows the same figures as the tables."""
+    """One step for each clock hour, with the two that are compared shaded."""
     bands = [
         query(f"(vector(time()) > bool {hour.end} - 3600) * (time() <= bool {hour.end})", f"{name} hour")
         for name, hour, _ in _HOURS
@@ -88,6 +89,7 @@ def _timeline(title: str, description: str, unit: str, expression: str, legend: 
         .interval("1h")
         .max_data_points(_MOST_HOURS)
         .line_interpolation(option.LineInterpolation.STEP_BEFORE)
+        .show_points(option.VisibilityMode.AUTO)  # or an hour between two empty ones would not be drawn
         .axis_width(80)
         .span(24)
         .height(6)
@@ -99,6 +101,7 @@ def _timeline(title: str, description: str, unit: str, expression: str, legend: 
             "max": 1,
             "custom.axisPlacement": "hidden",
             "custom.lineWidth": 0,
+            "custom.showPoints": "never",
             "custom.fillOpacity": 25,
             "custom.hideFrom": {"tooltip": True, "legend": False, "viz": False},
         }
@@ -107,6 +110,7 @@ def _timeline(title: str, description: str, unit: str, expression: str, legend: 
 
 
 def _timelines() -> list[timeseries.Panel]:
+    """Means, because percentiles would read every bucket of every pod over the whole range."""
     load = "Requests started"
     return [
         _timeline(
@@ -118,17 +122,17 @@ def _timelines() -> list[timeseries.Panel]:
             load,
         ).override_by_name(load, settings({"color": fixed_colour("text")})),
         _timeline(
-            "Time to first token, p95 (lower is better)",
-            "The time to first content that 1 stream in 20 exceeded, in the hour up to each point.",
+            "Time to first token, mean (lower is better)",
+            "The mean time from a request's start to its first content, in the hour up to each point.",
             SECONDS,
-            EACH_HOUR.quantile(0.95, q.TTFT, BY_MODEL),
+            EACH_HOUR.mean(q.TTFT, BY_MODEL),
             MODEL_LEGEND,
         ),
         _timeline(
-            "Tokens per second of one stream, median (higher is better)",
-            "The median speed of a stream after its first tokens arrived, in the hour up to each point.",
+            "Tokens per second of one stream, mean (higher is better)",
+            "The mean speed of a stream after its first tokens arrived, in the hour up to each point.",
             TOKENS_PER_SECOND,
-            EACH_HOUR.quantile(0.5, q.OUTPUT_TPS, BY_MODEL),
+            EACH_HOUR.mean(q.OUTPUT_TPS, BY_MODEL),
             MODEL_LEGEND,
         ),
     ]
@@ -140,11 +144,11 @@ def build() -> model.Dashboard:
         "busy hour against quiet hour",
         "Is it slower when we are busy, by how much, and is the cause capacity or bigger prompts?",
         "24h",
-        [*variables.filters(), *hours.variables()],
+        [*variables.filters(), *hours.variables(), reading.variable()],
         [
             _reading(),
             *(panel for hour in _HOURS for panel in _hour_tiles(*hour)),
-            "How much changed? Each ratio is busy divided by quiet; red is worse by a quarter or more",
+            f"By how much? Ratios are busy divided by quiet; red is {reading.CHANGE} times worse, or more",
             *side_by_side.speed_tables(),
             "Was it load, or heavier requests?",
             *side_by_side.size_tables(),

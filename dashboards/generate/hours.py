@@ -7,15 +7,17 @@ ends there. The variables `busy_end` and `quiet_end` hold such a moment, or 0 wh
 from grafana_foundation_sdk.builders.dashboard import QueryVariable, TextBoxVariable
 from grafana_foundation_sdk.models.dashboard import VariableOption, VariableSort
 
-from dashboards.generate.promql import DEMAND, Window, labelled
-from dashboards.generate.variables import computed, from_query
+from dashboards.generate.promql import DEMAND, DURATION, OUTPUT_TPS, TTFT, Window, labelled
+from dashboards.generate.variables import computed, from_query, pod_list
 
-BUSY = Window("3600", "$busy_end")
-QUIET = Window("3600", "$quiet_end")
+BUSY = Window("3600", "$busy_end", "$new_when_busy")
+QUIET = Window("3600", "$quiet_end", "$new_when_quiet")
 EACH_HOUR = Window("3600")
 MINIMUM = "$min_requests"
 
-# A request count is shifted left of the hour's number since 1970, so that one pass finds an extreme and its hour.
+_HISTOGRAMS = (TTFT, DURATION, OUTPUT_TPS)
+
+# A count and its hour's number since 1970 share one value, so one pass finds both an extreme and its hour.
 _SHIFT = "1e6"
 
 _SCRAPED = f"count(last_over_time({DEMAND}[5m]))"
@@ -41,7 +43,7 @@ def _quietest() -> str:
 
 
 def _choice(name: str, label: str, description: str) -> QueryVariable:
-    """A list of the range's hours that had traffic. An entry's text is the hour's start, its value the end."""
+    """The range's hours that had traffic. An entry's text is the hour's start, its value the end."""
     start = "vector(time() - 3600)"
     digits = f"year({start}) * 1e6 + month({start}) * 1e4 + day_of_month({start}) * 100 + hour({start})"
     one_series = f'count_values("hour", {digits} and on () (({_STARTED}) > 0))'
@@ -70,4 +72,6 @@ def variables() -> list[QueryVariable | TextBoxVariable]:
         ),
         computed("busy_end", f"vector($busy_hour) > 0 or {_busiest()} or vector(0)"),
         computed("quiet_end", f"vector($quiet_hour) > 0 or {_quietest()} or vector(0)"),
+        pod_list("new_when_busy", BUSY.pods_with_new_series(_HISTOGRAMS)),
+        pod_list("new_when_quiet", QUIET.pods_with_new_series(_HISTOGRAMS)),
     ]

@@ -1,5 +1,7 @@
 """How fast are the models now, and what is going wrong?"""
 
+from dataclasses import replace
+
 from grafana_foundation_sdk.builders import stat, table, timeseries
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -16,12 +18,25 @@ from dashboards.generate.panels import (
     board,
     chart,
     grid,
+    in_shades_of,
     query,
     tile,
 )
-from dashboards.generate.promql import BY_MODEL, ROLLING, WHOLE_RANGE, Metric, Window
+from dashboards.generate.promql import BY_MODEL, Metric, Window
 
-_LATEST = Window("300")
+_NEW_PODS = "new_pods"
+_LATEST = Window("300", new_pods=f"${_NEW_PODS}")
+ROLLING = replace(q.ROLLING, new_pods=f"${_NEW_PODS}")
+WHOLE_RANGE = replace(q.WHOLE_RANGE, new_pods=f"${_NEW_PODS}")
+_HISTOGRAMS = (
+    q.TTFT,
+    q.FIRST_ANSWER,
+    q.DURATION,
+    q.OUTPUT_TPS,
+    q.END_TO_END_TPS,
+    q.CHARACTERS_PER_SECOND,
+    q.LONGEST_STALL,
+)
 _STALL_SECONDS = 2
 _NO_STREAMS = "No streams"
 
@@ -103,7 +118,7 @@ def _speed_charts() -> list[timeseries.Panel]:
             TOKENS_PER_SECOND,
         ),
         _by_model(
-            "Throughput of all requests together",
+            "Throughput: each model's requests added up",
             "Output tokens per second, summed over all requests and pods, counted while streams run.",
             TOKENS_PER_SECOND,
             ROLLING.per_second(q.OUTPUT_TOKENS, BY_MODEL),
@@ -154,14 +169,17 @@ def _waiting_charts() -> list[timeseries.Panel]:
             q.END_TO_END_TPS,
             TOKENS_PER_SECOND,
         ),
-        chart(
-            "Requests in flight (all models)",
-            "Requests being relayed on each route at the moment of the scrape, summed over pods.",
-            COUNT,
-            query(f"sum by (route) ({q.IN_FLIGHT})", "route {{route}}"),
-        )
-        .decimals(0)
-        .axis_soft_max(5),
+        in_shades_of(
+            "purple",
+            chart(
+                "Requests in flight (all models)",
+                "Requests being relayed on each route at the moment of the scrape, summed over pods.",
+                COUNT,
+                query(f"sum by (route) ({q.IN_FLIGHT})", "route {{route}}"),
+            )
+            .decimals(0)
+            .axis_soft_max(5),
+        ),
         _by_model(
             f"Streams that stalled for over {_STALL_SECONDS} s",
             f"The share of streams with a gap of more than {_STALL_SECONDS} s between two pieces of content.",
@@ -188,13 +206,16 @@ def _outcome_charts() -> list[timeseries.Panel]:
             SHARE,
             ROLLING.share(q.REQUESTS, q.FAILED, BY_MODEL),
         ),
-        chart(
-            "Errors by outcome and status",
-            "Failed requests per minute, by how they ended and the HTTP status that the caller was sent.",
-            PER_MINUTE,
-            query(failures, "{{outcome}} (status {{status}})"),
-            empty="No errors recorded",
-        ).axis_soft_max(1),
+        in_shades_of(
+            "red",
+            chart(
+                "Errors by outcome and status",
+                "Failed requests per minute, by how they ended and the HTTP status that the caller was sent.",
+                PER_MINUTE,
+                query(failures, "{{outcome}} (status {{status}})"),
+                empty="No errors recorded",
+            ).axis_soft_max(1),
+        ),
         _by_model(
             "Callers who gave up",
             "The share of requests whose caller closed the connection before the reply ended.",
@@ -212,8 +233,8 @@ def _comparison() -> table.Panel:
     return (
         grid(
             "Models and providers",
-            "Each model over the whole time range, where speeds are medians, characters per second compares across"
-            " tokenizers, and cost is all spending, input included, per million output tokens at your prices.",
+            "Each model over the whole range, where speeds are medians, characters per second compares"
+            " across tokenizers, and cost is all spending, input included, per million output tokens.",
             {"model": ("Model", 200), "provider": ("Provider", 110), "route": ("Route", 100)},
             [
                 Column("Requests", f"{period.count(q.REQUESTS, by)} > 0", COUNT, 0),
@@ -222,7 +243,7 @@ def _comparison() -> table.Panel:
                 Column("Speed", period.quantile(0.5, q.OUTPUT_TPS, by), TOKENS_PER_SECOND, 1),
                 Column("Slowest 5%", period.quantile(0.05, q.OUTPUT_TPS, by), TOKENS_PER_SECOND, 1),
                 Column("Characters", period.quantile(0.5, q.CHARACTERS_PER_SECOND, by), "suffix: chars/s", 0),
-                Column("No speed", f"clamp_max({q.ratio(unmeasured, attempts)}, 1)", SHARE, 1),
+                Column("Unmeasured", f"clamp_max({q.ratio(unmeasured, attempts)}, 1)", SHARE, 1),
                 Column("End to end", period.quantile(0.5, q.END_TO_END_TPS, by), TOKENS_PER_SECOND, 1),
                 Column("Errors", period.share(q.REQUESTS, q.FAILED, by), SHARE, 1),
                 Column("Objective met", period.share(q.OBJECTIVE, 'met="true"', by), SHARE, 1),
@@ -236,13 +257,20 @@ def _comparison() -> table.Panel:
 
 
 def build() -> Dashboard:
+    # The first points look back beyond the range's start.
+    new_pods = Window("${looked_at}").pods_with_new_series(_HISTOGRAMS)
     return (
         board(
             "overview",
             "overview",
             "Time to first token, speed and throughput of each model, and what is going wrong.",
             "6h",
-            [*variables.filters(), *variables.rolling_window()],
+            [
+                *variables.filters(),
+                *variables.rolling_window(),
+                variables.computed("looked_at", "vector(${__range_s} + 2 * $window)"),
+                variables.pod_list(_NEW_PODS, new_pods),
+            ],
             [
                 "The last 5 minutes of the range, all selected models together",
                 *_tiles(),

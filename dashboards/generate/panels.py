@@ -1,4 +1,4 @@
-"""The few kinds of panel that the dashboards are made of. All are core panels with options from Grafana 10."""
+"""The few kinds of panel that the dashboards are made of: core panels, with options from Grafana 10."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +24,11 @@ TIMES = "suffix:\N{MULTIPLICATION SIGN}"
 BLANK = "\N{EN DASH}"
 
 MODEL_LEGEND = "{{model}} on {{route}}"
+
+_WHEN_NOT_A_NUMBER = [
+    {"type": "special", "options": {"match": "null+nan", "result": {"text": BLANK, "color": "transparent"}}},
+    {"type": "value", "options": {"Infinity": {"text": "up from 0"}}},
+]
 
 
 def settings(values: Mapping[str, Any]) -> list[model.DynamicConfigValue]:
@@ -103,10 +108,24 @@ def chart(
     return panel.axis_soft_max(0.05) if unit == SHARE else panel
 
 
+def in_shades_of(colour: str, panel: timeseries.Panel) -> timeseries.Panel:
+    """For a chart that is not by model, whose lines would otherwise wear the models' colours."""
+    shades = dashboard.FieldColor().mode(model.FieldColorModeId.SHADES).fixed_color(colour)
+    return panel.color_scheme(shades).fill_opacity(15)
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """Of two other columns, by title. Grafana divides them, where PromQL would compute both again."""
+
+    numerator: str
+    denominator: str
+
+
 @dataclass(frozen=True)
 class Column:
     title: str
-    expression: str
+    source: str | Quotient
     unit: str
     decimals: int | None = None
     empty: str = BLANK
@@ -117,12 +136,21 @@ def grid(
     title: str, description: str, labels: Mapping[str, tuple[str, int]], columns: Sequence[Column], empty: str
 ) -> table.Panel:
     """A row for each combination of `labels`, which maps a label to its heading and width."""
-    queries = [query(column.expression).instant().format(PromQueryFormat.TABLE) for column in columns]
-    values = {f"Value #{name}": column for name, column in zip(ascii_uppercase, columns, strict=False)}
+    queries, divisions, field_names = [], [], {}
+    for column in columns:
+        if isinstance(column.source, Quotient):
+            left, right = field_names[column.source.numerator], field_names[column.source.denominator]
+            binary = {"left": left, "operator": "/", "right": right}
+            divisions.append(("calculateField", {"mode": "binary", "binary": binary, "alias": column.title}))
+            field_names[column.title] = column.title
+        else:
+            field_names[column.title] = f"Value #{ascii_uppercase[len(queries)]}"
+            queries.append(query(column.source).instant().format(PromQueryFormat.TABLE))
     headings = {label: heading for label, (heading, _) in labels.items()}
-    headings |= {name: column.title for name, column in values.items()}
+    headings |= {name: heading for heading, name in field_names.items()}
     steps = [
         ("merge", {}),
+        *divisions,
         *(("sortBy", {"sort": [{"field": label}]}) for label in reversed(list(labels))),
         (
             "organize",
@@ -151,6 +179,8 @@ def grid(
             "noValue": column.empty,
             "custom.align": "right",
         }
+        if isinstance(column.source, Quotient):
+            look["mappings"] = _WHEN_NOT_A_NUMBER
         panel.override_by_name(column.title, settings(look | dict(column.style)))
     return panel
 

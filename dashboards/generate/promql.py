@@ -1,5 +1,6 @@
 """PromQL for the figures that the dashboards show. Every expression gives a number or nothing, never NaN."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokentach.export.catalogue import PREFIX
@@ -23,14 +24,18 @@ class Metric:
     matchers: str = MODEL_FILTER
 
     def where(self, matcher: str) -> "Metric":
-        return Metric(self.name, f"{self.matchers}, {matcher}")
+        return Metric(self.name, f"{self.matchers}, {matcher}") if matcher else self
 
     def part(self, suffix: str) -> "Metric":
         """The `bucket`, `count` or `sum` series of a histogram."""
         return Metric(f"{self.name}_{suffix}", self.matchers)
 
+    @property
+    def of_histogram(self) -> bool:
+        return self.name.endswith(("_bucket", "_count", "_sum"))
+
     def __str__(self) -> str:
-        return f"{PREFIX}{self.name}{{{self.matchers}}}"
+        return PREFIX + self.name + (f"{{{self.matchers}}}" if self.matchers else "")
 
 
 TTFT = Metric("time_to_first_token_seconds")
@@ -44,7 +49,6 @@ REQUESTS = Metric("requests_total")
 GENERATIONS = REQUESTS.where(GENERATION)
 OUTPUT_TOKENS = Metric("output_tokens_total")
 INPUT_TOKENS = Metric("input_tokens_total")
-CACHED_INPUT_TOKENS = Metric("cached_input_tokens_total")
 COST = Metric("cost_total")
 SPEED_SKIPPED = Metric("speed_skipped_total")
 OBJECTIVE = Metric("objective_requests_total")
@@ -74,10 +78,13 @@ def of_proxies(expression: str) -> str:
 
 @dataclass(frozen=True)
 class Window:
-    """The `seconds` that lead up to `end`, or to the moment of evaluation. Either may be a Grafana variable."""
+    """The `seconds` that lead up to `end`, or to the moment of evaluation. Both may be variables."""
 
     seconds: str
     end: str | None = None
+    # Reading a fleet's histograms is what makes a query slow. Where a variable lists the pods that have new
+    # histogram series, only theirs are read a second time.
+    new_pods: str | None = None
 
     def over(self, series: object) -> str:
         return f"{series}[{self.seconds}s]{self._at}"
@@ -101,19 +108,29 @@ class Window:
         `witness` stands in for a histogram's many buckets, which all appear together.
         """
         process_start = self.over(f"process_start_time_seconds{{{POD_FILTER}}}")
-        last = f"last_over_time({self.over(series)})"
+        only_new_pods = f'instance=~"{self.new_pods}"' if self.new_pods and series.of_histogram else ""
+        last = f"last_over_time({self.over(series.where(only_new_pods))})"
         # These only narrow `last`, so they can do without the filters, which would double the text.
-        sibling = PREFIX + (witness or series).name
+        sibling = Metric((witness or series).name, only_new_pods)
         new = (
             f"{f'last_over_time({self.over(sibling)})' if witness else last}"
-            f"\n  unless {self.at_start(sibling)}"
-            f"\n  unless resets({self.over(sibling)}) > 0"
-            f"\n  and {SAME_POD} ({self.at_start(PREFIX + BUILD_INFO.name)}"
-            f" or min_over_time({process_start}) > {self.end or 'time()'} - {self.seconds})"
+            f"\n unless {self.at_start(sibling)}"
+            f"\n unless resets({self.over(sibling)}) > 0"
+            f"\n and {SAME_POD} ({self.at_start(Metric(BUILD_INFO.name, ''))}"
+            f" or min_over_time({process_start}) >= {self.end or 'time()'} - {self.seconds})"
         )
         if witness:
             new = f"{last} and ignoring (le) ({new})"
-        return f"\n  {new}\n  or increase({self.over(series)})\n"
+        return f"\n {new}\n or increase({self.over(series)})\n"
+
+    def pods_with_new_series(self, histograms: Iterable[Metric]) -> str:
+        """It may name too many: `rise` decides for each series."""
+        new_or_restarted = " or ".join(
+            f"last_over_time({self.over(count)}) unless {self.at_start(count)}"
+            f" or resets({self.over(count)}) > 0"
+            for count in (histogram.part("count") for histogram in histograms)
+        )
+        return f"group by (instance) ({new_or_restarted})"
 
     def total(self, counter: Metric, by: str = "") -> str:
         return f"sum by ({by}) ({self.rise(counter)})"

@@ -55,7 +55,7 @@ def _tiles() -> list[stat.Panel]:
         (
             tile(
                 "Token counts estimated",
-                "The share of successful generation requests with a token count that the provider did not give.",
+                "The share of successful generation requests whose tokens the provider did not count.",
                 period.share(_SUCCESSES, 'estimated="true"'),
                 SHARE,
                 empty="No requests",
@@ -119,7 +119,7 @@ def _measurement_charts() -> list[timeseries.Panel]:
         ),
         chart(
             "Token counts estimated",
-            "The share of successful generation requests with a token count that the provider did not give.",
+            "The share of successful generation requests whose tokens the provider did not count.",
             SHARE,
             query(ROLLING.share(_SUCCESSES, 'estimated="true"', BY_MODEL), MODEL_LEGEND),
         ),
@@ -138,7 +138,7 @@ def _measurement_charts() -> list[timeseries.Panel]:
         ),
         chart(
             "Measuring faults, by stage",
-            "Faults in parsing, counting or exporting per minute, each of which cost a measurement but no traffic.",
+            "Faults in parsing, counting or exporting per minute, which cost measurements but no traffic.",
             PER_MINUTE,
             query(ROLLING.per_minute(q.OBSERVER_ERRORS, "stage"), "{{stage}}"),
             empty=_NO_PROXY,

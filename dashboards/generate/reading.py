@@ -6,6 +6,8 @@ holds for any model wins, and names the model for which it is worst.
 
 from enum import Enum
 
+from grafana_foundation_sdk.builders.dashboard import QueryVariable
+
 from dashboards.generate.hours import BUSY, MINIMUM, QUIET
 from dashboards.generate.promql import (
     BY_MODEL,
@@ -19,6 +21,7 @@ from dashboards.generate.promql import (
     labelled,
     ratio,
 )
+from dashboards.generate.variables import computed
 from tokentach.record import PROMPT_SIZES
 
 # The smallest ratio that counts as a change.
@@ -107,27 +110,40 @@ def _explained_by_prompts() -> str:
     )
 
 
+def _slower_on_average() -> str:
+    """Stands in for the test at equal size where no class has enough requests, as in a small service."""
+    busy, quiet = (hour.mean(TTFT, BY_MODEL) for hour in (BUSY, QUIET))
+    return f"{ratio(busy, quiet)} >= {CHANGE} and on () (vector($load_rose) == 1)"
+
+
 def _verdict_for_models(verdict: Verdict, models: str) -> str:
     return f"{verdict.code} * group by ({BY_MODEL}) ({models})"
 
 
 def _finding(amount: str, sentence: str, causes: list[tuple[Verdict, str]], otherwise: Verdict) -> str:
-    """`sentence` has $1 where the amount goes. The first of `causes` that holds for the model is the verdict."""
+    """`sentence` has $1 for the amount. The first of `causes` that holds for the model is the verdict."""
     # count_values() is PromQL's one way to turn a value into text.
     worst = f'count_values by ({BY_MODEL}) ("amount", round(topk(1, {amount}), 0.1))'
     worded = f'label_replace({worst}, "finding", "{sentence}", "amount", "(.*)")'
     any_model = f"last_over_time({BUSY.over(GENERATIONS)})"
-    no_more_load = f"{any_model} and on () ({BUSY.total(DEMAND)} < {CHANGE} * {QUIET.total(DEMAND)})"
+    no_more_load = f"{any_model} and on () (vector($load_rose) == 0)"
     verdicts = "\nor ".join(
         _verdict_for_models(verdict, models)
         for verdict, models in [*causes, (Verdict.NOT_LOAD, no_more_load), (otherwise, any_model)]
     )
     named = f'label_join({worded}, "subject", " on ", "model", "route")'
-    return f'label_join({named}, "evidence", ": ", "subject", "finding") * {_SAME_MODEL} group_left () ({verdicts})'
+    evidence = f'label_join({named}, "evidence", ": ", "subject", "finding")'
+    return f"{evidence} * {_SAME_MODEL} group_left () ({verdicts})"
 
 
 def _plain(verdict: Verdict, sentence: str, condition: str = "vector(1)") -> str:
     return labelled(f"{verdict.code} * group({condition})", "evidence", sentence)
+
+
+def variable() -> QueryVariable:
+    """1 if the busy hour had clearly more load than the quiet one."""
+    rose = f"{BUSY.total(DEMAND)} >= bool {CHANGE} * {QUIET.total(DEMAND)}"
+    return computed("load_rose", f"{rose} or vector(0)")
 
 
 def query() -> str:
@@ -165,7 +181,11 @@ def query() -> str:
         _finding(
             _slower_start(TTFT, BY_MODEL),
             "p95 time to first token is $1 times that of the quiet hour, over all prompt sizes together.",
-            [(Verdict.PROMPTS, _explained_by_prompts()), *maybe_prompts],
+            [
+                (Verdict.PROMPTS, _explained_by_prompts()),
+                *maybe_prompts,
+                (Verdict.CAPACITY, _slower_on_average()),
+            ],
             Verdict.UNCLEAR,
         ),
         _plain(

@@ -16,6 +16,7 @@ from dashboards.generate.panels import (
     TIMES,
     TOKENS_PER_SECOND,
     Column,
+    Quotient,
     fixed_colour,
     grid,
 )
@@ -62,7 +63,13 @@ class Figure:
         style = {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": steps}}
         return [
             *hours,
-            Column(f"{self.name} ratio", q.ratio(busy, quiet), TIMES, 2, style=_COLOURED_CELL | style),
+            Column(
+                f"{self.name} ratio",
+                Quotient(f"{self.name} busy", f"{self.name} quiet"),
+                TIMES,
+                2,
+                style=_COLOURED_CELL | style,
+            ),
         ]
 
 
@@ -93,8 +100,10 @@ def _table(title: str, description: str, *figures: Figure, by_size: bool = False
 
 def _sortable_sizes(column: Column) -> Column:
     """As text, "32k+" sorts before "8k-32k"."""
-    renamed = f'label_replace({column.expression}, "prompt_size", "over 32k", "prompt_size", "32k[+]")'
-    return replace(column, expression=renamed)
+    if isinstance(column.source, Quotient):
+        return column
+    renamed = f'label_replace({column.source}, "prompt_size", "over 32k", "prompt_size", "32k[+]")'
+    return replace(column, source=renamed)
 
 
 def speed_tables() -> list[table.Panel]:
@@ -124,9 +133,9 @@ def speed_tables() -> list[table.Panel]:
             ),
         ),
         _table(
-            "Requests, errors and objective met",
+            "Requests finished, errors and objective met",
             "Generation requests that finished in the hour, retries included; the share that failed, not"
-            " counting callers who gave up; and the share of streams that met their TTFT and speed objective.",
+            " counting callers who gave up; and the share of streams that met their objective.",
             Figure("Requests", lambda hour: hour.count(q.GENERATIONS, BY_MODEL), COUNT, 0),
             Figure("Errors", lambda hour: hour.share(q.GENERATIONS, q.FAILED, BY_MODEL), SHARE, 1, "higher"),
             Figure(

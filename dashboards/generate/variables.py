@@ -9,7 +9,7 @@ from grafana_foundation_sdk.models.dashboard import (
     VariableSort,
 )
 
-from dashboards.generate.promql import POD_FILTER, ROUTE_FILTER
+from dashboards.generate.promql import POD_FILTER, ROUTE_FILTER, labelled
 
 DATASOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
 
@@ -31,24 +31,33 @@ def from_query(name: str, query: str) -> QueryVariable:
     )
 
 
-def computed(name: str, promql: str) -> QueryVariable:
-    """A hidden whole number."""
-    variable = (
-        from_query(name, f"query_result({promql})").regex(r"/\} (\d+) /").hide(VariableHide.HIDE_VARIABLE)
-    )
+def _hidden(name: str, promql: str, regex: str) -> QueryVariable:
+    variable = from_query(name, f"query_result({promql})").regex(regex).hide(VariableHide.HIDE_VARIABLE)
     # Kept out of the address, or a shared link would pin a value that belongs to another range.
     variable.build().skip_url_sync = True
     return variable
 
 
+def _with_all_chosen(variable: QueryVariable) -> QueryVariable:
+    return variable.multi(True).include_all(True).current(VariableOption(text=["All"], value=["$__all"]))
+
+
+def computed(name: str, promql: str) -> QueryVariable:
+    """A hidden whole number."""
+    return _hidden(name, promql, r"/\} (\d+) /")
+
+
+def pod_list(name: str, promql: str) -> QueryVariable:
+    """A hidden pattern for the `instance` labels of the result. Grafana versions differ on an empty list."""
+    never_empty = f"{promql} or {labelled('vector(1)', 'instance', 'none')}"
+    return _with_all_chosen(_hidden(name, never_empty, '/instance="([^"]+)"/'))
+
+
 def _filter(label: str, series: str) -> QueryVariable:
     return (
-        from_query(label, f"label_values({series}, {label})")
+        _with_all_chosen(from_query(label, f"label_values({series}, {label})"))
         .label(label.capitalize())
-        .multi(True)
-        .include_all(True)
         .all_value(".*")
-        .current(VariableOption(text=["All"], value=["$__all"]))
         .sort(VariableSort.ALPHABETICAL_ASC)
     )
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import time
+from itertools import product
 from pathlib import Path
 
 DASHBOARDS = Path(__file__).parents[2] / "dashboards"
@@ -19,6 +20,11 @@ def load(name):
 
 def panels(dashboard):
     return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+
+
+def _escape(value):
+    """For a regular expression inside a PromQL string."""
+    return re.sub(r"[$^*{}\[\]+?.()|]", r"\\\\\g<0>", value)
 
 
 class View:
@@ -48,7 +54,9 @@ class View:
         options = self.options[variable["name"]] = self._options(variable)
         if choice is not None:
             return options[choice]
-        return variable["allValue"] if variable.get("includeAll") else next(iter(options.values()))
+        if variable.get("includeAll"):
+            return variable.get("allValue") or f"({'|'.join(map(_escape, options.values()))})"
+        return next(iter(options.values()))
 
     def _options(self, variable):
         """Text to value, in the order shown."""
@@ -111,6 +119,12 @@ class View:
                 heading = headings[f"Value #{target['refId']}"]
                 assert heading not in row, f"{key_labels} do not tell the rows of {title} apart"
                 row[heading] = points[self._end]
+        divisions = [step["options"] for step in panel["transformations"] if step["id"] == "calculateField"]
+        for division, row in product(divisions, rows.values()):
+            assert division["binary"]["operator"] == "/"
+            left, right = (row.get(headings[division["binary"][side]]) for side in ("left", "right"))
+            if left is not None and right:
+                row[division["alias"]] = left / right
         return rows
 
     def reading(self):

@@ -155,7 +155,7 @@ def services():
                 "newborn",
                 Conditions(0),
                 {},
-                runs=(Run("a", at(2), at(2, 30)),),
+                runs=(Run("a", at(2), at(3, 10)),),
                 extra=_burst("newborn", 2, 600, LARGE, minutes=1, rejected_share=0.4),
             ),
         )
