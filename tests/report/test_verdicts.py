@@ -119,6 +119,12 @@ def test_an_incident_at_night_does_not_hide_capacity(group):
     assert result["slow_windows"] == ["2026-03-02T01:00:00Z"]
 
 
+def test_nor_do_incidents_that_are_just_as_slow_as_the_peak(group):
+    result = group(day(LOADS, ttft_s=lambda hour, _: 2 if hour in (0, 1) or LOADS[hour] > 120 else 1))
+    assert result["verdict"] == "capacity"
+    assert result["slow_windows"] == ["2026-03-02T00:00:00Z", "2026-03-02T01:00:00Z"]
+
+
 def test_heavy_requests_in_quiet_hours_are_not_the_providers_fault(group):
     def prompt(hour, index):
         return (500 + 40 * (index % 30)) * (6 if hour in (1, 2) and index % 5 else 1)
@@ -170,6 +176,17 @@ def test_a_load_tester_on_a_saturated_server(group):
     result = group(records, "--window", "1m")
     assert result["verdict"] == "capacity"
     assert any("number of workers" in warning for warning in result["warnings"])
+
+
+def test_in_short_windows_slowness_may_trail_the_peak(group):
+    loads = [40, 40, 160, 40, 40, 40, 160, 40, 40]
+    records = []
+    for minute, count in enumerate(loads):
+        backlog = (count + 2 * loads[minute - 1]) / 120
+        records += hour_of(0, count, (minute, minute + 1), ttft_s=backlog, duration_s=lambda i: 15 + i / 7)
+    result = group(records, "--window", "1m")
+    assert result["verdict"] == "capacity"
+    assert "the window before" in result["evidence"][0]
 
 
 def test_not_enough_data_says_how_much_more(group):

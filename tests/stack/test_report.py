@@ -13,7 +13,7 @@ from tests.support.llama import MODEL, running_llama
 from tests.support.process import TOKENTACH, clean_environment, running_proxy
 
 WINDOWS_EACH = 3
-LIGHT, HEAVY, BURST = 7, 18, 6  # requests in a window; the heavy ones arrive in bursts
+LIGHT, HEAVY, BURST = 5, 12, 4  # requests in a window; the heavy ones arrive in bursts
 TOKENS = 10
 
 
@@ -36,7 +36,7 @@ def ask(client):
 def drive(client, window):
     """Sends by the clock, whether or not earlier requests have finished."""
     light = [(n + 0.5) / LIGHT for n in range(WINDOWS_EACH * LIGHT)]
-    heavy = [WINDOWS_EACH + (n // BURST + 0.3) * BURST / HEAVY for n in range(WINDOWS_EACH * HEAVY)]
+    heavy = [WINDOWS_EACH + (n // BURST + 0.5) * BURST / HEAVY for n in range(WINDOWS_EACH * HEAVY)]
     begin = math.ceil(time.time() / window) * window
     with ThreadPoolExecutor(len(heavy)) as pool:
         replies = []
@@ -57,11 +57,11 @@ def test_a_real_server_under_load_is_called_capacity(tmp_path):
     ):
         # Scaled to this machine, so that the heavy load just fills the server and the light load does not.
         alone = sorted(ask(direct) for _ in range(5))[2]
-        window = min(math.ceil(HEAVY * alone), 30)
+        window = min(math.ceil(HEAVY * alone), 20)
         drive(client, window)
         proxy.records(WINDOWS_EACH * (LIGHT + HEAVY))
 
-    flags = ["--window", f"{window}s", "--min-requests", "5", "--format", "json"]
+    flags = ["--window", f"{window}s", "--min-requests", "4", "--format", "json"]
     output = subprocess.check_output([*TOKENTACH, "report", proxy.log_path, *flags], env=clean_environment())
     [group] = json.loads(output)["groups"]
     assert (group["route"], group["model"], group["verdict"]) == ("default", MODEL, "capacity"), group

@@ -11,7 +11,24 @@ from tokentach.report.options import Options, format_duration
 from tokentach.report.table import Ints, Mask, Requests
 from tokentach.report.windows import Windows, busiest, first_attempts, quietest
 
-_ROUND_WINDOWS: Final = (5, 10, 30, 60, 300, 900, 3_600, 10_800, 21_600, 86_400, 604_800)
+_ROUND_WINDOWS: Final = (
+    5,
+    10,
+    15,
+    20,
+    30,
+    60,
+    120,
+    300,
+    600,
+    900,
+    1_800,
+    3_600,
+    10_800,
+    21_600,
+    86_400,
+    604_800,
+)
 _TIMINGS: Final = ("ttft_s", "output_tps")
 _TIMINGS_OF_SUCCESSES: Final = ("duration_s", "e2e_tps")
 
@@ -68,17 +85,21 @@ def shortfall(
         advice.insert(
             0, f"Run it again with --window {needs.try_window}, which suits the traffic in this log."
         )
+    elif np.ptp(model["time"]) < 2 * windows.seconds:
+        advice.append("For a short load test, set a shorter --window and a lower --min-requests.")
     return needs, sentence, advice
 
 
 def _better_window(model: Requests, options: Options) -> str | None:
-    """The nearest round length that would hold enough requests, and fit into the log several times."""
+    """A round length that would hold enough requests, and fit into the log several times."""
     span = float(np.ptp(model["time"]))
     fitting = [
         length
         for length in _ROUND_WINDOWS
-        if span >= 4 * length and len(model) * length / span >= 1.2 * options.min_requests
+        if span >= 3 * length and len(model) * length / span >= 1.2 * options.min_requests
     ]
     if not fitting or options.window_seconds in fitting:
         return None
-    return format_duration(min(fitting, key=lambda length: abs(length - options.window_seconds)))
+    # Quiet windows hold fewer than the mean, so a longer one is better where the log has room for it.
+    roomy = [length for length in fitting[:4] if span >= 8 * length]
+    return format_duration(roomy[-1] if roomy else fitting[0])

@@ -2,17 +2,31 @@
 
 import zlib
 from array import array
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, Final
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from tokentach.report.lines import Line, NewerFormat, NotARecord, decode, is_record, pod_in_prefix, recover
-from tokentach.report.table import NUMBERS, Kind, Requests
+from tokentach.record import FORMAT_VERSION
+from tokentach.report.lines import (
+    POSSIBLE_YEARS,
+    Line,
+    NewerFormat,
+    NotARecord,
+    decode,
+    is_record,
+    pod_in_prefix,
+    recover,
+)
+from tokentach.report.table import NUMBERS, Ints, Kind, Requests
 
 _PLAIN_KIND_FIELDS: Final = Kind._fields[:-1]
+
+_Fields = dict[str, Sequence[Any]]
 
 
 class Collector:
@@ -32,44 +46,74 @@ class Collector:
         return len(self._kind)
 
     def add(self, batch: list[bytes]) -> None:
-        records = []
-        for number, text in enumerate(batch, self.lines + 1):
-            # Whatever precedes the brace is a prefix: kubectl's, a timestamp, Compose's, a byte-order mark.
-            start = text.find(b"{")
-            try:
-                record = decode(text[start:] if start > 0 else text)
-            except (ValueError, msgspec.DecodeError, RecursionError):
-                record = None
-            if (record is None or not is_record(record)) and not (record := self._recover(text, number)):
-                continue
-            if start and record.instance is None:
-                record.instance = pod_in_prefix(text)
-            records.append(record)
+        records, numbers = self._decode(batch)
+        fields = _by_field(records)
+        if records and not _plainly_records(fields):
+            checked = (
+                (record if is_record(record) else self._recover(batch, number), number)
+                for record, number in zip(records, numbers, strict=True)
+            )
+            kept = [(record, number) for record, number in checked if record]
+            fields, numbers = _by_field([record for record, _ in kept]), [number for _, number in kept]
+        if numbers:
+            if None in fields["instance"]:
+                named = zip(fields["instance"], numbers, strict=True)
+                fields["instance"] = [name or pod_in_prefix(batch[number]) for name, number in named]
+            self._store(fields)
         self.lines += len(batch)
-        if records:
-            self._store(records)
 
-    def _recover(self, text: bytes, number: int) -> Line | None:
+    def _decode(self, batch: list[bytes]) -> tuple[list[Line], list[int]]:
+        """The lines that have the shape of a record, and where in the batch each was."""
+        # Whatever precedes the brace is a prefix: kubectl's, a timestamp, Compose's, a byte-order mark.
+        bare = not batch or batch[0].startswith(b"{")
+        decoded = map(decode, batch if bare else [text[text.find(b"{") :] for text in batch])
+        records: list[Line] = []
+        dropped: set[int] = set()
+        while True:
+            try:
+                # This loops in C. If a line raises, those before it are kept and `decoded` moves on.
+                records.extend(decoded)
+                return records, [number for number in range(len(batch)) if number not in dropped]
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                number = len(records) + len(dropped)
+            if record := self._recover(batch, number):
+                records.append(record)
+            else:
+                dropped.add(number)
+
+    def _recover(self, batch: list[bytes], position: int) -> Line | None:
+        text, number = batch[position], self.lines + position + 1
         try:
-            return None if text.isspace() or not text else recover(text)
+            return recover(text) if text.strip() else None
         except NotARecord as reason:
             self.skipped += 1
-            self.first_skipped = self.first_skipped or (number, str(reason))
+            self.first_skipped = _earlier(self.first_skipped, (number, str(reason)))
         except NewerFormat as version:
-            self.first_newer = self.first_newer or (number, str(version))
+            self.first_newer = _earlier(self.first_newer, (number, str(version)))
         return None
 
-    def _store(self, records: list[Line]) -> None:
-        fields = dict(zip(Line.__struct_fields__, zip(*map(astuple, records), strict=True), strict=True))
-        keys = zip(
-            *(fields[name] for name in _PLAIN_KIND_FIELDS), map(bytes, fields["conditions"]), strict=True
+    def _store(self, fields: _Fields) -> None:
+        count = len(fields["time"])
+        self._kind.frombytes(self._kind_of_each(fields, count).tobytes())
+        numbers: dict[str, Iterable[Any]] = {
+            "time": map(datetime.timestamp, fields["time"]),
+            "id": map(zlib.crc32, fields["response_id"]),
+        }
+        for name, column in self._columns.items():
+            column.frombytes(np.fromiter(numbers.get(name) or fields[name], float, count).tobytes())
+
+    def _kind_of_each(self, fields: _Fields, count: int) -> Ints:
+        columns = [*(fields[name] for name in _PLAIN_KIND_FIELDS), list(map(bytes, fields["conditions"]))]
+        # Most of these are the same throughout a batch, and comparing is quicker than hashing.
+        varying = [column for column in columns if column.count(column[0]) < count] or columns[:1]
+        first_rows: dict[tuple[Any, ...], int] = {}
+        first_alike = np.fromiter(
+            map(first_rows.setdefault, zip(*varying, strict=True), range(count)), np.int64, count
         )
-        kinds = self._kinds
-        self._kind.extend([kinds.setdefault(key, len(kinds)) for key in keys])
-        self._columns["time"].extend(map(datetime.timestamp, fields["time"]))
-        self._columns["id"].extend(map(zlib.crc32, fields["response_id"]))
-        for name in NUMBERS:
-            self._columns[name].frombytes(np.fromiter(fields[name], float, len(records)).tobytes())
+        kind = np.zeros(count, np.int64)
+        for row in first_rows.values():
+            kind[row] = self._kinds.setdefault(tuple([column[row] for column in columns]), len(self._kinds))
+        return kind[first_alike]
 
     def absorb(self, later: "Collector") -> None:
         """Takes in what another collector made of the lines that follow this one's."""
@@ -97,6 +141,23 @@ class Collector:
         requests.kinds, requests.kind = requests.encode(lambda kind: kind)
         del self._kind
         return requests
+
+
+def _earlier(one: tuple[int, str] | None, other: tuple[int, str]) -> tuple[int, str]:
+    return min(one or other, other)
+
+
+def _by_field(records: list[Line]) -> _Fields:
+    return dict(zip(Line.__struct_fields__, zip(*map(astuple, records), strict=True), strict=False))
+
+
+def _plainly_records(fields: _Fields) -> bool:
+    """A quick way to see that `is_record` holds for a whole batch, as it nearly always does."""
+    return (
+        set(fields["v"]) == {FORMAT_VERSION}
+        and any(all(fields[name]) for name in ("route", "outcome", "request_model"))
+        and all(year in POSSIBLE_YEARS for year in set(map(attrgetter("year"), fields["time"])))
+    )
 
 
 def _conditions(text: bytes) -> tuple[tuple[str, str], ...]:

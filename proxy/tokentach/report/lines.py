@@ -10,6 +10,7 @@ import msgspec
 from tokentach.record import FORMAT_VERSION
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
+POSSIBLE_YEARS: Final = range(1971, 9999)
 NULL: Final = msgspec.Raw(b"null")
 
 # A service's own JSON diagnostics can have `v` and `time` too, as those of klog and Bunyan do.
@@ -74,7 +75,7 @@ decode: Final = msgspec.json.Decoder(Line, strict=False).decode
 
 def is_record(line: Line) -> bool:
     names_something = line.route or line.outcome or line.request_model or line.ttft_s or line.duration_s
-    return line.v == FORMAT_VERSION and 1970 < line.time.year < 9999 and bool(names_something)
+    return line.v == FORMAT_VERSION and line.time.year in POSSIBLE_YEARS and bool(names_something)
 
 
 def pod_in_prefix(text: bytes) -> str | None:

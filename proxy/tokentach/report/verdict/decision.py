@@ -14,7 +14,7 @@ from tokentach.report.table import Ints, Mask, Requests
 from tokentach.report.verdict.levels import Levels, Series, series_of
 from tokentach.report.verdict.loads import Load
 from tokentach.report.verdict.standouts import contrast, find_standouts, hold_more_of_the_tail
-from tokentach.report.verdict.trend import Trend, fit_trend
+from tokentach.report.verdict.trend import Trend, ends_of, fit_trend
 from tokentach.report.windows import Windows
 
 # Several measures are tested, so each must pass a stricter test than the usual 5%.
@@ -22,6 +22,7 @@ _SIGNIFICANT: Final = 0.008
 _SIGNIFICANT_IN_TAIL: Final = 0.001
 _SUGGESTIVE: Final = 0.025
 _FEWEST_IN_WINDOW: Final = 8
+_PEAK_WINDOWS: Final = 3
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,17 @@ class Decision:
     def verdict(self) -> Verdict:
         return self.findings[0].verdict
 
+    @property
+    def incidents(self) -> list[SlowWindows]:
+        """Slow windows that neither size nor load explains."""
+        found = [each.slow for each in self.findings if each.slow and each.verdict == "not_your_load"]
+        test = self.findings[0].test
+        if self.verdict != "capacity" or test is None:
+            return found
+        # One measure may be too noisy to show the trend that another has proved.
+        busy = test.windows[ends_of(test.load.by_window[test.windows])[1]]
+        return [slow for slow in found if not np.isin(busy, slow.windows).any()]
+
 
 def decide(model: Requests, windows: Windows, loads: list[Load], options: Options) -> Decision | None:
     """`model` is in order of time. None if no measure has two windows to compare."""
@@ -96,6 +108,7 @@ def decide(model: Requests, windows: Windows, loads: list[Load], options: Option
         tests = _load_tests(series, loads, np.ones(len(series.like_for_like), dtype=bool))
         slow = _slow_windows(series, series.like_for_like, gap)
         if slow and not any(_is_capacity(test, gap, slow) for test in tests):
+            slow = _without_the_peak(slow, loads[0])
             findings.append(Finding("not_your_load", slow.like_for_like, slow=slow))
             # An incident at night would hide what load does by day.
             tests = _load_tests(series, loads, ~np.isin(series.like_for_like.window, slow.windows)) or tests
@@ -165,6 +178,24 @@ def _slow_windows(series: Series, levels: Levels, gap: float) -> SlowWindows | N
         return None
     effects = (contrast(part, found.slow) for part in (series.as_they_came, series.like_for_like))
     return SlowWindows(series, levels.window[found.slow], *effects)
+
+
+def _without_the_peak(slow: SlowWindows, load: Load) -> SlowWindows:
+    """If all of the busiest few windows are among the slow ones, that is no chance, and no incident."""
+    series = slow.series
+    windows = series.like_for_like.window
+    is_slow = np.isin(windows, slow.windows)
+    busiest_first = np.argsort(-load.by_window[windows], kind="stable")
+    peak = busiest_first[: is_slow[busiest_first].argmin()]
+    if not _PEAK_WINDOWS <= len(peak) < is_slow.sum():
+        return slow
+    ordinary = ~is_slow
+    is_slow[peak] = False
+    kept = is_slow | ordinary
+    effects = (
+        contrast(part.only(kept), is_slow[kept]) for part in (series.as_they_came, series.like_for_like)
+    )
+    return SlowWindows(series, windows[is_slow], *effects)
 
 
 def _heavy_windows(series: Series, gap: float) -> Iterator[Finding]:

@@ -9,10 +9,11 @@ import numpy as np
 from tokentach.report.table import Floats, Ints, Requests, known
 from tokentach.report.windows import Windows, concurrency, first_attempts
 
-LoadName = Literal["route_requests", "model_requests", "workers"]
+LoadName = Literal["route_requests", "recent_requests", "model_requests", "workers"]
 
 _LEAST_RANGE: Final = 1.2
 _SAME_PATTERN: Final = 0.9
+_LASTS_INTO_NEXT: Final = 0.2  # of a window
 _LONGEST_HANDOVER_S: Final = 0.1
 
 
@@ -35,6 +36,8 @@ class Load:
 
 def route_loads(route: Requests, windows: Windows) -> list[Load]:
     loads = [Load("route_requests", np.maximum(windows.at_full_length(windows.started), 1))]
+    if np.mean(route["duration_s"] > _LASTS_INTO_NEXT * windows.seconds) > 0.1:
+        loads.append(Load("recent_requests", _with_window_before(loads[0].by_window, windows)))
     if _sent_by_workers(route, windows):
         loads.append(Load("workers", np.fmax(concurrency(route, windows), 1)))
     return loads
@@ -47,6 +50,12 @@ def model_loads(model: Requests, windows: Windows) -> list[Load]:
     if len(own) < 2 or not np.ptp(own) or (np.ptp(route) and np.corrcoef(own, route)[0, 1] > _SAME_PATTERN):
         return []
     return [Load("model_requests", np.maximum(windows.at_full_length(started), 1))]
+
+
+def _with_window_before(load: Floats, windows: Windows) -> Floats:
+    """In short windows, requests meet the backlog of the window before, so slowness trails the peak."""
+    before = np.where(np.diff(windows.start) < 1.5 * windows.seconds, load[:-1], 0)
+    return (load + np.append(load[0], before)) / 2
 
 
 def _sent_by_workers(route: Requests, windows: Windows) -> bool:

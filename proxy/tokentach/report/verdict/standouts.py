@@ -14,7 +14,7 @@ from tokentach.report.table import Floats, Ints, Mask
 from tokentach.report.verdict.levels import Levels
 from tokentach.report.verdict.wander import WANDER, as_probabilities, centred, log_fit, weights_of
 
-_ODDS_NEEDED: Final = 12
+_ODDS_NEEDED: Final = 8
 _TAIL_ODDS_NEEDED: Final = 300
 _PLAUSIBLE_EFFECTS: Final = 1.5  # the width, in log slowness, over which an incident's size is expected
 _ORDINARY_WANDER: Final = 0.75  # of the gap

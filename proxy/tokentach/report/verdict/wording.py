@@ -9,7 +9,7 @@ import numpy as np
 from tokentach.report import words
 from tokentach.report.model import Effect, Ratio, Verdict, moment
 from tokentach.report.options import Options, format_duration
-from tokentach.report.verdict.decision import Decision, Finding, LoadTest, SlowWindows, is_suggestive
+from tokentach.report.verdict.decision import Decision, LoadTest, SlowWindows, is_suggestive
 from tokentach.report.verdict.levels import Series
 from tokentach.report.verdict.trend import Trend, ends_of
 from tokentach.report.windows import Windows
@@ -70,12 +70,7 @@ class Wording:
         return [self._effect(test) for test in self._decision.tests]
 
     def slow_windows(self) -> list[int]:
-        found = [
-            finding.slow.windows
-            for finding in self._decision.findings
-            if finding.slow and _is_incident(finding)
-        ]
-        return sorted({int(window) for windows in found for window in windows})
+        return sorted({int(window) for slow in self._decision.incidents for window in slow.windows})
 
     def evidence(self) -> list[str]:
         """The finding behind the verdict, how each measure follows load, and any second cause."""
@@ -90,9 +85,8 @@ class Wording:
             lines.append(
                 f"Load hardly differed between {self._window}s, so its effect could not be measured."
             )
-        incident = next((other.slow for other in others if _is_incident(other)), None)
-        if incident and first.verdict != "not_your_load":
-            lines.append(f"Apart from that, {self._about_slow(incident)}")
+        if first.verdict != "not_your_load":
+            lines += [f"Apart from that, {self._about_slow(slow)}" for slow in self._decision.incidents[:1]]
         return lines
 
     def warnings(self) -> Iterator[str]:
@@ -140,6 +134,7 @@ class Wording:
         each = "an hour" if self._window == "hour" else f"in {format_duration(self._windows.seconds)}"
         unit = {
             "route_requests": f"requests {each}",
+            "recent_requests": f"requests {each} (averaged with the {self._window} before)",
             "model_requests": f"requests {each} to this model",
             "workers": "workers",
         }[test.load.name]
@@ -162,10 +157,6 @@ class Wording:
             f"({words.listed(starts, 4)}). The load then was {loads} requests; the busiest {self._window} "
             f"had {self._windows.started.max():,}."
         )
-
-
-def _is_incident(finding: Finding) -> bool:
-    return finding.verdict == "not_your_load"
 
 
 def _subject(series: Series) -> str:
