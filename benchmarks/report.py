@@ -1,4 +1,6 @@
-"""Time and peak memory of `tokentach report` on a million records. Fails past 10 s or 500 MiB.
+"""Time and peak memory of `tokentach report` on a million records.
+
+It fails past 500 MiB, or past 10 s on a plain file. A pipe and gzip are read on one core, and only reported.
 
 python -m benchmarks.report [--records 1000000]
 """
@@ -8,12 +10,14 @@ import gzip
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.support.process import TOKENTACH
 
@@ -36,15 +40,25 @@ def write_logs(folder, records):
         shutil.copyfileobj(lines, packed)
 
 
-def measure(*arguments):
-    """Seconds on the clock, seconds of CPU, and peak resident MiB."""
-    started = time.perf_counter()
-    process = subprocess.Popen([*TOKENTACH, "report", *map(str, arguments)])
-    _, status, usage = os.wait4(process.pid, 0)
+def resident_bytes(process):
+    with suppress(psutil.Error):
+        return sum(each.memory_info().rss for each in (process, *process.children()))
+    return 0
+
+
+def measure(*arguments, stdin=None):
+    """Seconds on the clock, seconds of CPU, and the peak resident MiB of the command with its workers."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([*TOKENTACH, "report", *map(str, arguments)], stdin=stdin)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        peak = max(peak, resident_bytes(process))
+        time.sleep(0.1)
+    _, status, usage = ended
     if status:
         sys.exit("tokentach report failed")
-    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_mib
+    # Sampling can miss a short peak; the kernel's figure cannot, but is that of one process.
+    peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak / 2**20
 
 
 def main():
@@ -60,14 +74,18 @@ def main():
         print("| Input | Output | Seconds | CPU seconds | Peak MiB |\n|---|---|---|---|---|")
         missed = False
         for label, log, form in (
-            ("Plain", "plain.jsonl", "json"),
-            ("Plain", "plain.jsonl", "html"),
-            ("kubectl prefixes", "kubectl.log", "text"),
+            ("File", "plain.jsonl", "json"),
+            ("File", "plain.jsonl", "html"),
+            ("Standard input, with kubectl's prefixes", "kubectl.log", "text"),
             ("gzip", "plain.jsonl.gz", "text"),
         ):
-            seconds, cpu, mib = measure(folder / log, "--format", form, "--output", folder / f"report.{form}")
+            with (folder / log).open("rb") as stdin:
+                source = "-" if log == "kubectl.log" else folder / log
+                seconds, cpu, mib = measure(
+                    source, "--format", form, "-o", folder / f"report.{form}", stdin=stdin
+                )
             print(f"| {label} | {form} | {seconds:.1f} | {cpu:.1f} | {mib:.0f} |", flush=True)
-            missed |= seconds > MOST_SECONDS or mib > MOST_MIB
+            missed |= (label == "File" and seconds > MOST_SECONDS) or mib > MOST_MIB
         report = json.loads((folder / "report.json").read_text())
     if (report["input"]["records"], report["groups"][0]["verdict"]) != (records, "capacity"):
         sys.exit("The report is wrong: it lost records or missed the planted cause.")

@@ -38,7 +38,9 @@ def describe_context(model: Requests) -> Context:
         conditions.setdefault(name, []).append(value)
 
     has_speed = ~np.isnan(model["output_tps"])
-    reasons, codes = model.encode(lambda kind: kind.speed_skipped or "unknown")
+    reasons, codes = model.encode(
+        lambda kind: kind.speed_skipped or ("unknown" if kind.succeeded else "incomplete")
+    )
     skipped = Counter({reasons[code]: int(n) for code, n in enumerate(np.bincount(codes[~has_speed])) if n})
     estimated = [
         model.flags(lambda kind: kind.input_estimated),

@@ -1,7 +1,5 @@
 """The report's plots, as SVG. No text from the log is drawn, so none can be read as matplotlib's markup."""
 
-import base64
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,38 +7,22 @@ from typing import Any, Final
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tokentach.report.build import Analysis
 from tokentach.report.model import moment
 from tokentach.report.options import Options, format_duration
+from tokentach.report.render.axes import PLAIN, STYLE, as_data_uri, as_time_axis, from_zero, load_behind
 from tokentach.report.table import Floats, Ints, Mask, quantile_by_bin
 
 _BUSY, _QUIET, _SLOW, _INK, _MUTED, _LOAD = "#d9620f", "#1f6fc4", "#9333ea", "#1f2937", "#8b95a5", "#dfe4eb"
-_STYLE: Final[dict[Any, Any]] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "tokentach",
-    "font.size": 9,
-    "font.sans-serif": ["Segoe UI", "Helvetica Neue", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#c5ccd6",
-    "axes.labelcolor": "#4b5563",
-    "axes.grid.axis": "y",
-    "grid.color": "#e9edf2",
-    "axes.axisbelow": True,
-    "xtick.color": "#6b7280",
-    "ytick.color": "#6b7280",
-    "legend.frameon": False,
-}
 _HALF: Final = (5.0, 2.7)
 _WIDE: Final = (10.2, 2.2)
 _FEWEST_FOR_A_POINT: Final = 5
 _MOST_POINTS: Final = 1_000
 _MOST_DOTS: Final = 250
-_PLAIN: Final = "{x:,.10g}"
 
 
 @dataclass(frozen=True)
@@ -52,7 +34,7 @@ class Plot:
 
 
 def plots_of(analysis: Analysis, options: Options) -> list[Plot]:
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         return _Plotter(analysis, options).plots()
 
 
@@ -81,7 +63,11 @@ class _Plotter:
             (self._over_time, f"{wait} and load over time", f"Each step is one {name}."),
             (self._speed_by_load, f"{speed} against load", f"What one request gets. A dot is one {name}."),
             (self._throughput_by_load, "Total throughput against load", "It flattens when a server is full."),
-            (self._by_prompt_size, f"{wait} against prompt size", "Lines apart: size is not the cause."),
+            (
+                self._by_prompt_size,
+                f"{wait} against prompt size",
+                f"Like for like, in busy and quiet {name}s.",
+            ),
             (self._by_hour_of_day, f"{wait} by hour of day", "All days together."),
         ]
         with_load = (self._over_time, self._by_hour_of_day)
@@ -97,7 +83,7 @@ class _Plotter:
                 top=0.88,
             )
             if draw(axes := figure.add_subplot()):
-                plots.append(Plot(title, caption, _as_data_uri(axes), wide))
+                plots.append(Plot(title, caption, as_data_uri(axes), wide))
         return plots
 
     def _by_window(self, values: Floats, quantile: float) -> Floats:
@@ -129,7 +115,7 @@ class _Plotter:
                 keep
             ]
 
-        load = self._load_behind(axes, f"Requests {self._each}")
+        load = load_behind(axes, f"Requests {self._each}")
         load.stairs(*steps(windows.started.astype(float), 0), fill=True, color=_LOAD, label="Load")
         for label, colour, chosen in self._marked():
             chosen = chosen[:_MOST_POINTS]
@@ -139,9 +125,9 @@ class _Plotter:
             )
         axes.stairs(*steps(median, np.nan), baseline=None, color=_INK, linewidth=1.6, label="Median")
         axes.stairs(*steps(p95, np.nan), baseline=None, color=_MUTED, linewidth=1, label="p95")
-        _as_time_axis(axes, self._options)
+        as_time_axis(axes, self._options)
         axes.set_xlim(edges[0], edges[-1])
-        _from_zero(axes, f"{self._wait_name}, seconds")
+        from_zero(axes, f"{self._wait_name}, seconds")
         return True
 
     def _by_hour_of_day(self, axes: Axes) -> bool:
@@ -153,7 +139,7 @@ class _Plotter:
         if np.count_nonzero(~np.isnan(median)) < 2:
             return False
         days = np.bincount([of_day for _, of_day in set(map(_day_and_hour, local))], minlength=24)
-        load = self._load_behind(axes, "Requests an hour, mean")
+        load = load_behind(axes, "Requests an hour, mean")
         load.bar(
             range(24), np.bincount(hour, minlength=24) / np.maximum(days, 1), 0.85, color=_LOAD, label="Load"
         )
@@ -163,7 +149,7 @@ class _Plotter:
         )
         axes.set_xticks(range(0, 24, 4), [f"{each:02}:00" for each in range(0, 24, 4)])
         axes.set_xlim(-0.7, 23.7)
-        _from_zero(axes, f"{self._wait_name}, seconds")
+        from_zero(axes, f"{self._wait_name}, seconds")
         return True
 
     def _speed_by_load(self, axes: Axes) -> bool:
@@ -173,12 +159,12 @@ class _Plotter:
         self._dots(
             axes, slowest, self._shown(slowest), marker="v", color=_MUTED, markersize=3.5, label="Slowest 5%"
         )
-        _from_zero(axes, "Tokens a second")
+        from_zero(axes, "Tokens a second")
         return True
 
     def _throughput_by_load(self, axes: Axes) -> bool:
         drawn = self._against_load(axes, self._analysis.throughput, None)
-        _from_zero(axes, "Tokens a second, in all")
+        from_zero(axes, "Tokens a second, in all")
         return drawn
 
     def _shown(self, values: Floats) -> Ints:
@@ -205,7 +191,7 @@ class _Plotter:
             )
         axes.set_xlabel(f"Requests {self._each} on the route")
         axes.set_xlim(left=0)
-        axes.xaxis.set_major_formatter(_PLAIN)
+        axes.xaxis.set_major_formatter(PLAIN)
         return True
 
     def _by_prompt_size(self, axes: Axes) -> bool:
@@ -230,18 +216,9 @@ class _Plotter:
         for axis in (axes.xaxis, axes.yaxis):
             decades = np.ptp(np.log10(axis.get_view_interval()))
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,)))
-            axis.set_major_formatter(_PLAIN)
+            axis.set_major_formatter(PLAIN)
             axis.set_minor_locator(ticker.NullLocator())
         return True
-
-    @staticmethod
-    def _load_behind(axes: Axes, label: str) -> Axes:
-        load = axes.twinx()
-        load.set_ylabel(label)
-        load.yaxis.set_major_formatter(_PLAIN)
-        load.spines["right"].set_visible(True)
-        axes.set_zorder(load.get_zorder() + 1)
-        return load
 
 
 def _day_and_hour(local: datetime) -> tuple[int, int]:
@@ -255,41 +232,3 @@ def _quantiles(values: Floats, bins: Ints, size: int, quantile: float) -> Floats
 
 def _thinned(rows: Ints, most: int) -> Ints:
     return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]
-
-
-def _as_time_axis(axes: Axes, options: Options) -> None:
-    untyped_dates: Any = dates
-    locator = untyped_dates.AutoDateLocator(tz=options.timezone, minticks=4, maxticks=13)
-    formats = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]
-    at_zero = ["%Y", "%Y", "%b %d", "%b %d", "%H:%M", "%H:%M:%S"]
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(
-        untyped_dates.ConciseDateFormatter(
-            locator, options.timezone, formats, None, at_zero, show_offset=False
-        )
-    )
-
-
-def _from_zero(axes: Axes, label: str) -> None:
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
-    axes.set_ylabel(label)
-    axes.yaxis.set_major_formatter(_PLAIN)
-
-
-def _as_data_uri(axes: Axes) -> str:
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    axes.grid(len(figure.axes) == 1, axis="y")
-    figure.legend(
-        loc="upper left",
-        bbox_to_anchor=(axes.get_position().x0, 1),
-        ncols=6,
-        borderaxespad=0,
-        borderpad=0.2,
-        handlelength=1.3,
-        handletextpad=0.4,
-        columnspacing=1.2,
-    )
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

@@ -138,12 +138,13 @@ class Wording:
             "model_requests": f"requests {each} to this model",
             "workers": "workers",
         }[test.load.name]
+        left_out = "" if test.chosen.all() else "; those that stood out are left out"
         return (
             f"At {effect.highest_load:,.0f} {unit}, {_subject(test.series)} is "
             f"{words.times(effect.as_they_came.value)} what it is at {effect.lowest_load:,.0f}, and "
             f"{words.times(effect.like_for_like.value)} with size held equal (95% interval "
             f"{words.interval(effect.like_for_like)}; {words.counted(effect.windows, self._window)}, "
-            f"{words.counted(effect.requests, 'request')})."
+            f"{words.counted(effect.requests, 'request')}{left_out})."
         )
 
     def _about_slow(self, slow: SlowWindows) -> str:
