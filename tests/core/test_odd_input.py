@@ -73,6 +73,7 @@ def test_what_cannot_be_inflated_is_unknown_and_not_a_failure(encoding):
     [
         pytest.param(STREAM.replace(b"\n", b"\r\n"), id="CRLF"),
         pytest.param(STREAM.replace(b"\n", b"\r"), id="CR"),
+        pytest.param(b":\r:\r" + STREAM.replace(b"data: {", b"data: {\r\ndata: "), id="mixed endings"),
         pytest.param(STREAM.replace(b"data: ", b"data:"), id="no space"),
         pytest.param(STREAM.replace(b"\n\n", b"\n\n\n"), id="extra blank lines"),
         pytest.param(STREAM.replace(b"data: {", b"id: 1\n: note\ndata: {\ndata: "), id="several lines"),

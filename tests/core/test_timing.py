@@ -10,6 +10,7 @@ from tests.support.streams import (
     MESSAGES,
     RESPONSES,
     anthropic_end,
+    as_json,
     block_delta,
     block_start,
     chat,
@@ -330,7 +331,7 @@ def test_a_slow_client_leaves_no_speed_and_no_stall():
 
 
 def test_an_unstreamed_reply_has_only_the_end_to_end_speed():
-    body = b'\n \n{"choices":[{"message":{"content":"Hello"}}],"usage":{"prompt_tokens":3,"completion_tokens":50}}'
+    body = b"\n \n" + as_json({"choices": [{"message": {"content": "Hello"}}], "usage": chat_usage(50)})
     record = figures([(2, body)], headers={"content-type": "application/json"})
     assert (record.stream, record.ttft_s, record.speed_skipped, record.e2e_tps) == (
         False,

@@ -18,7 +18,7 @@ DEFAULT_ROUTE: Final = "default"
 
 _NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _CLOUD_HOSTS: Final = (
-    (re.compile(r".+\.(openai|cognitiveservices)\.azure\.com"), "azure.ai.openai"),
+    (re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.com"), "azure.ai.openai"),
     (
         re.compile(r"(.+\.)?bedrock-runtime(-fips)?\.(?P<region>[a-z0-9-]+)\.(vpce\.)?amazonaws\.com"),
         "aws.bedrock",

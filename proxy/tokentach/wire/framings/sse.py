@@ -16,8 +16,11 @@ class ServerSentEvents(Buffered):
         self._held_ending = b""  # a last line ending, whose meaning depends on the next byte
         self._in_event = False
         self._ends_lines_with_return = False
+        self._took_return = False  # as a line ending, so a newline next is part of it
 
     def feed(self, data: bytes) -> list[Payload]:
+        if self._took_return:
+            data, self._took_return = data.removeprefix(b"\n"), False
         if self._held_ending:
             data, self._held_ending = self._held_ending + data, b""
         if _RETURN in data:
@@ -51,7 +54,9 @@ class ServerSentEvents(Buffered):
         data = data.replace(b"\r\n", b"\n")
         if _RETURN in data[:-1]:
             self._ends_lines_with_return = True
-        if data[-1] == _RETURN and not self._ends_lines_with_return:
+        if data[-1] == _RETURN and self._ends_lines_with_return:
+            self._took_return = True
+        elif data[-1] == _RETURN:
             data, self._held_ending = data[:-1], b"\r"
         return data.replace(b"\r", b"\n")
 
