@@ -2,21 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
+from time import perf_counter
+from typing import Final
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
+
+from tokentach.export.catalogue import Catalogue
+
+_OPENMETRICS: Final = "application/openmetrics-text"
+_TURN_S: Final = 0.0003  # how long a scrape may keep the event loop
 
 
-def admin_server(registry: CollectorRegistry, is_ready: Callable[[], bool]) -> web.Server:
-    rendering = asyncio.Lock()
-
+def admin_server(catalogue: Catalogue, is_ready: Callable[[], bool]) -> web.Server:
     async def handle(request: web.BaseRequest) -> web.Response:
         if request.path == "/metrics":
-            encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-            async with rendering:
-                body = await asyncio.to_thread(encode, registry)
-            return web.Response(body=body, headers={"Content-Type": content_type})
+            return await _scrape(catalogue, openmetrics=_OPENMETRICS in request.headers.get("Accept", ""))
         if request.path == "/healthz":
             return web.Response(text="ok\n")
         if request.path == "/readyz":
@@ -25,4 +25,16 @@ def admin_server(registry: CollectorRegistry, is_ready: Callable[[], bool]) -> w
             )
         return web.Response(status=404, text="This port serves /metrics, /healthz and /readyz.\n")
 
-    return web.Server(handle, access_log=None)
+    return web.Server(handle, handler_cancellation=True, access_log=None)
+
+
+async def _scrape(catalogue: Catalogue, *, openmetrics: bool) -> web.Response:
+    body = bytearray()
+    turn_began = perf_counter()
+    for part in catalogue.exposition(openmetrics=openmetrics):
+        body += part
+        if perf_counter() - turn_began > _TURN_S:
+            await asyncio.sleep(0)
+            turn_began = perf_counter()
+    content_type = f"{_OPENMETRICS}; version=1.0.0" if openmetrics else "text/plain; version=0.0.4"
+    return web.Response(body=body, headers={"Content-Type": f"{content_type}; charset=utf-8"})

@@ -30,7 +30,7 @@ class Service:
 
     async def start(self) -> None:
         config = self.config
-        admin = admin_server(self.observer.metrics.catalogue.registry, lambda: not self.relay.closing)
+        admin = admin_server(self.observer.metrics.catalogue, lambda: not self.relay.closing)
         self._traffic, self.address = await _listen(
             self.relay.server, config.listen, "listen", config.listener_tls
         )
@@ -55,7 +55,7 @@ class Service:
         while True:
             due = perf_counter() + _LAG_INTERVAL_S
             await asyncio.sleep(_LAG_INTERVAL_S)
-            self.observer.metrics.catalogue.loop_lag.observe(max(perf_counter() - due, 0))
+            self.observer.metrics.catalogue.loop_lag.observe((), max(perf_counter() - due, 0))
 
 
 async def _listen(

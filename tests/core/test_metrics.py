@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
+from prometheus_client import parser as text_parser
+from prometheus_client.openmetrics import parser as openmetrics_parser
 
 from tokentach.config.schema import MetricsSettings, Objectives, Price
 from tokentach.export.metrics import Metrics
@@ -80,6 +82,24 @@ def test_only_successes_have_a_duration_and_other_operations_have_nothing():
     for fields in ({}, {"outcome": "truncated"}, {"operation": "other"}):
         metrics.add_record(record(duration_s=1, **fields))
     assert (total(metrics, "requests_total"), total(metrics, "request_duration_seconds_count")) == (3, 1)
+
+
+@pytest.mark.parametrize("parser", [text_parser, openmetrics_parser])
+def test_a_scrape_says_what_prometheus_client_would(parser):
+    def essence(families):
+        found = (sample for family in families if "tokentach" in family.name for sample in family.samples)
+        return [(sample.name, sample.labels, sample.value) for sample in found]
+
+    metrics = Metrics(MetricsSettings())
+    for ttft in (0, 0.1, 0.11, 5000):
+        metrics.add_record(record(provider='a "b" \\c', ttft_s=ttft, output_tps=40, trace_id="ab" * 16))
+    scrape = b"".join(metrics.catalogue.exposition(openmetrics=parser is openmetrics_parser)).decode()
+    assert essence(parser.text_string_to_metric_families(scrape)) == essence(
+        metrics.catalogue.registry.collect()
+    )
+    assert ("trace_id" in scrape) == (parser is openmetrics_parser)
+    bounds = ("0.02", "0.1", "0.125", "1000.0", "+Inf")
+    assert [total(metrics, "time_to_first_token_seconds_bucket", le=le) for le in bounds] == [1, 2, 3, 3, 4]
 
 
 def test_the_default_buckets():

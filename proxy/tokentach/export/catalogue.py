@@ -1,25 +1,30 @@
 """Every metric, declared once."""
 
 import platform
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import Iterator, Sequence
+from typing import Final, TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
-    Histogram,
     ProcessCollector,
     disable_created_metrics,
 )
+from prometheus_client.exposition import generate_latest as as_text
+from prometheus_client.openmetrics.exposition import generate_latest as as_openmetrics
+from prometheus_client.registry import Collector
 
 from tokentach import __version__
 from tokentach.config.schema import MetricsSettings
-from tokentach.export.bulk_histogram import BulkHistogram
+from tokentach.export.histogram import Histogram
 from tokentach.measure.gaps import GAP_BOUNDS
 
 PREFIX: Final = "tokentach_"
 
+_C = TypeVar("_C", bound=Collector)
+
+_END: Final = b"# EOF\n"
 _BY_ROUTE: Final = ("provider", "route")
 _BY_MODEL: Final = (*_BY_ROUTE, "model")
 _STALL_BOUNDS: Final = (0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60)
@@ -31,6 +36,7 @@ class Catalogue:
     def __init__(self, settings: MetricsSettings) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
+        self._collectors: list[Collector] = []
         times, speeds = settings.time_buckets, settings.speed_buckets
 
         self.ttft = self._histogram(
@@ -76,10 +82,9 @@ class Catalogue:
             _BY_MODEL,
             _STALL_BOUNDS,
         )
-        self.inter_chunk = BulkHistogram(
-            PREFIX + "inter_chunk_seconds", "Gaps between reads that carry content.", _BY_MODEL, GAP_BOUNDS
+        self.inter_chunk = self._histogram(
+            "inter_chunk_seconds", "Gaps between reads that carry content.", _BY_MODEL, GAP_BOUNDS
         )
-        self.registry.register(self.inter_chunk)
 
         self.requests = self._counter(
             "requests_total",
@@ -111,9 +116,7 @@ class Catalogue:
         self.started = self._counter(
             "requests_started_total", "Requests, counted as they start.", (*_BY_ROUTE, "operation", "retry")
         )
-        self.in_flight = Gauge(
-            PREFIX + "requests_in_flight", "Requests being relayed.", _BY_ROUTE, registry=self.registry
-        )
+        self.in_flight = self._gauge("requests_in_flight", "Requests being relayed.", _BY_ROUTE)
         self.connect = self._histogram(
             "upstream_connect_seconds",
             "Time to open a connection to the upstream, DNS and TLS included.",
@@ -136,16 +139,34 @@ class Catalogue:
         self.dropped = self._counter(
             "dropped_total", "Log lines, spans and inspections given up to protect traffic.", ("what",)
         )
-        build_info = Gauge(
-            PREFIX + "build_info", "The running version.", ("version", "python"), registry=self.registry
-        )
+        build_info = self._gauge("build_info", "The running version.", ("version", "python"))
         build_info.labels(__version__, platform.python_version()).set(1)
-        ProcessCollector(registry=self.registry)
+        self._add(ProcessCollector(registry=None))
+
+    def exposition(self, *, openmetrics: bool) -> Iterator[bytes]:
+        """A scrape, in parts that each take little time to make."""
+        for collector in self._collectors:
+            if isinstance(collector, Histogram):
+                yield from collector.exposition(with_exemplars=openmetrics)
+            elif openmetrics:
+                yield as_openmetrics(collector).removesuffix(_END)  # type: ignore[no-untyped-call]
+            else:
+                yield as_text(collector)
+        if openmetrics:
+            yield _END
 
     def _counter(self, name: str, documentation: str, labels: Sequence[str]) -> Counter:
-        return Counter(PREFIX + name, documentation, labels, registry=self.registry)
+        return self._add(Counter(PREFIX + name, documentation, labels, registry=None))
+
+    def _gauge(self, name: str, documentation: str, labels: Sequence[str]) -> Gauge:
+        return self._add(Gauge(PREFIX + name, documentation, labels, registry=None))
 
     def _histogram(
         self, name: str, documentation: str, labels: Sequence[str], bounds: Sequence[float]
     ) -> Histogram:
-        return Histogram(PREFIX + name, documentation, labels, buckets=bounds, registry=self.registry)
+        return self._add(Histogram(PREFIX + name, documentation, labels, bounds))
+
+    def _add(self, collector: _C) -> _C:
+        self.registry.register(collector)
+        self._collectors.append(collector)
+        return collector

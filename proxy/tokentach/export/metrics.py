@@ -111,7 +111,7 @@ class Metrics:
         ).inc()
         by_route = series.labels[:2]
         if record.connect_s is not None:
-            self.catalogue.connect.labels(*by_route).observe(record.connect_s)
+            self.catalogue.connect.observe(by_route, record.connect_s)
         if record.resent:
             self.catalogue.resent.labels(*by_route).inc()
 
@@ -130,7 +130,6 @@ class Metrics:
 
     def _observe_speeds(self, record: Record, labels: tuple[str, ...]) -> None:
         catalogue = self.catalogue
-        exemplar = {"trace_id": record.trace_id} if record.trace_id else None
         duration = record.duration_s if record.outcome == "ok" else None
         for histogram, value, further_labels in (
             (catalogue.ttft, record.ttft_s, (prompt_size(record.input_tokens),)),
@@ -142,7 +141,7 @@ class Metrics:
             (catalogue.longest_stall, record.longest_stall_s, ()),
         ):
             if value is not None:
-                histogram.labels(*labels, *further_labels).observe(value, exemplar)
+                histogram.observe(labels + further_labels, value, record.trace_id)
         if record.speed_skipped is not None:
             catalogue.speed_skipped.labels(*labels, record.speed_skipped).inc()
         if record.objective_met is not None:
