@@ -135,6 +135,7 @@ def test_flags_beat_variables_which_beat_the_file(load):
         ("builtin_routes: false", ": builtin_routes: expected `routes` or `upstream`"),
         ("tls: {cert_file: absent.pem}", ": tls: expected `cert_file`"),
         ("routes:\n\ta: 1", ", line 2: .*indent with spaces"),
+        ("listen:\u00a0a\nroutes: {}", ", line 2: .*no-break space"),
         ("- a", ": expected a mapping"),
         (b"instance: caf\xe9", ": expected text in UTF-8"),
     ],

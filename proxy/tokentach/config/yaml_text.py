@@ -37,6 +37,8 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = " (indent with spaces, not tabs)" if "'\\t'" in problem else ""
+        if "\u00a0".encode() in (text if isinstance(text, bytes) else text.encode(errors="replace")):
+            hint += " (the text holds a no-break space; use plain ones)"
         raise UserError(f"{source}{line}: {problem}{hint}") from None
     except yaml.YAMLError:
         raise UserError(f"{source}: expected text in UTF-8, or in UTF-16 with a byte order mark") from None
