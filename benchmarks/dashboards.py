@@ -1,4 +1,4 @@
-"""Times every query of the busy-against-quiet dashboard, one after another, on a real Prometheus.
+"""Times every query of the busy-against-quiet dashboard on a real Prometheus.
 
 python -m benchmarks.dashboards [--keep FOLDER] [--verbose]
 """
@@ -8,6 +8,8 @@ import math
 import statistics
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from tests.support.prometheus import backfill, running_prometheus
 
 TARGET_SECONDS = 5
 RUNS = 3
+BROWSER_CONNECTIONS = 6
 SCRAPE_SECONDS = 300
 END = 1_767_225_600  # 2026-01-01 00:00 UTC
 
@@ -36,7 +39,7 @@ FLEETS = (Fleet(pods=40, days=1), Fleet(pods=3, days=7))
 
 
 def conditions_at(moment):
-    """For one pod. Nothing slows down, which is the reading's dearest case; prompts fill all four classes."""
+    """For one pod. Prompts fill all four classes, which gives the most series."""
     busyness = (1 - math.cos(math.tau * moment / 86_400)) / 2
     return Conditions(100 + 200 * busyness, median_prompt_tokens=4000, rejected_share=0.01)
 
@@ -60,12 +63,14 @@ def prepare(fleet, folder):
     (folder / "history.txt").unlink()
 
 
-def open_dashboard(prometheus, fleet):
-    """Seconds for each variable and panel."""
+def open_dashboard(prometheus, fleet, panels_at_once=1):
+    """Seconds in all, and for each variable and panel."""
+    began = time.perf_counter()
     view = View(prometheus, "busy-vs-quiet", fleet.start, END)
-    for panel in panels(view.dashboard):
-        assert all(view.run(panel)), f"a query of {panel['title']!r} found nothing, so its time means nothing"
-    return view.seconds
+    with ThreadPoolExecutor(panels_at_once) as pool:
+        results = list(pool.map(view.run, panels(view.dashboard)))
+    assert all(map(all, results)), "a query found nothing, so its time means nothing"
+    return time.perf_counter() - began, view.seconds
 
 
 def measure(fleet, folder, major, verbose):
@@ -73,14 +78,16 @@ def measure(fleet, folder, major, verbose):
         version = prometheus.api("status/buildinfo")["version"]
         [(_, series)] = prometheus.query('count({job="tokentach"})', END)
         runs = [open_dashboard(prometheus, fleet) for _ in range(RUNS)]
-    totals = [sum(run.values()) for run in runs]
+        together = [open_dashboard(prometheus, fleet, BROWSER_CONNECTIONS)[0] for _ in range(RUNS)]
+    totals = [total for total, _ in runs]
     median = statistics.median(totals)
     print(
         f"{fleet.pods:>2} pods, {fleet.days} day(s), {series:>6,.0f} series, Prometheus {version}:"
-        f" {median:.1f} s (median of {', '.join(f'{total:.1f}' for total in totals)})"
+        f" {median:.1f} s in turn (median of {', '.join(f'{total:.1f}' for total in totals)}),"
+        f" {statistics.median(together):.1f} s with {BROWSER_CONNECTIONS} panels at once"
     )
     if verbose:
-        for name, seconds in runs[-1].items():
+        for name, seconds in runs[-1][1].items():
             print(f"    {seconds:5.2f} s  {name}")
     return median
 

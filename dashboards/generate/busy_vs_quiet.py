@@ -8,6 +8,7 @@ from dashboards.generate import hours, reading, side_by_side, variables
 from dashboards.generate import promql as q
 from dashboards.generate.hours import BUSY, EACH_HOUR, QUIET
 from dashboards.generate.panels import (
+    BLANK,
     COUNT,
     MODEL_LEGEND,
     SECONDS,
@@ -72,7 +73,7 @@ def _hour_tiles(name: str, hour: Window, colour: str) -> list[stat.Panel]:
             " retries.",
             hour.count(q.DEMAND),
             COUNT,
-            empty="None",
+            empty=BLANK,
             colour=colour,
         ).text(common.VizTextDisplayOptions().value_size(24)),
     ]

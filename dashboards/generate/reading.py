@@ -116,24 +116,28 @@ def _slower_on_average() -> str:
     return f"{ratio(busy, quiet)} >= {CHANGE} and on () (vector($load_rose) == 1)"
 
 
-def _verdict_for_models(verdict: Verdict, models: str) -> str:
-    return f"{verdict.code} * group by ({BY_MODEL}) ({models})"
-
-
-def _finding(amount: str, sentence: str, causes: list[tuple[Verdict, str]], otherwise: Verdict) -> str:
-    """`sentence` has $1 for the amount. The first of `causes` that holds for the model is the verdict."""
+def _finding(amount: str, sentence: str) -> str:
+    """The model with the largest amount, if any has one. `sentence` has $1 for the amount."""
     # count_values() is PromQL's one way to turn a value into text.
     worst = f'count_values by ({BY_MODEL}) ("amount", round(topk(1, {amount}), 0.1))'
     worded = f'label_replace({worst}, "finding", "{sentence}", "amount", "(.*)")'
+    named = f'label_join({worded}, "subject", " on ", "model", "route")'
+    return f'label_join({named}, "evidence", ": ", "subject", "finding")'
+
+
+def _first_of(*expressions: str) -> str:
+    return "\nor on ()\n".join(f"({expression})" for expression in expressions)
+
+
+def _explained(finding: str, causes: list[tuple[Verdict, str]], otherwise: Verdict) -> str:
+    """The first of `causes` that holds for the finding's model is the verdict."""
     any_model = f"last_over_time({BUSY.over(GENERATIONS)})"
     no_more_load = f"{any_model} and on () (vector($load_rose) == 0)"
     verdicts = "\nor ".join(
-        _verdict_for_models(verdict, models)
+        f"{verdict.code} * group by ({BY_MODEL}) ({models})"
         for verdict, models in [*causes, (Verdict.NOT_LOAD, no_more_load), (otherwise, any_model)]
     )
-    named = f'label_join({worded}, "subject", " on ", "model", "route")'
-    evidence = f'label_join({named}, "evidence", ": ", "subject", "finding")'
-    return f"{evidence} * {_SAME_MODEL} group_left () ({verdicts})"
+    return f"({finding}) * {_SAME_MODEL} group_left () ({verdicts})"
 
 
 def _plain(verdict: Verdict, sentence: str, condition: str = "vector(1)") -> str:
@@ -147,8 +151,22 @@ def variable() -> QueryVariable:
 
 
 def query() -> str:
-    maybe_prompts = [(Verdict.EITHER, _bigger_prompts())]
-    readings = [
+    same_size = _finding(
+        _slower_at_same_size(),
+        "p95 time to first token is $1 times that of the quiet hour, in the same class of prompt size.",
+    )
+    generation = _finding(
+        _slower_generation(), "the median stream generates $1 times more slowly than in the quiet hour."
+    )
+    failures = _finding(
+        _more_failures(), "$1% of requests failed in the busy hour, far more than in the quiet hour."
+    )
+    all_sizes = _finding(
+        _slower_start(TTFT, BY_MODEL),
+        "p95 time to first token is $1 times that of the quiet hour, over all prompt sizes together.",
+    )
+    either = (Verdict.EITHER, _bigger_prompts())
+    return _first_of(
         _plain(
             Verdict.TOO_LITTLE,
             f"The time range needs two whole clock hours with {MINIMUM} or more requests."
@@ -160,32 +178,11 @@ def query() -> str:
             "The busy hour and the quiet hour are the same hour. Choose another for one of them.",
             "vector($busy_end) == $quiet_end",
         ),
-        _finding(
-            _slower_at_same_size(),
-            "p95 time to first token is $1 times that of the quiet hour, in the same class of prompt size.",
-            maybe_prompts,
-            Verdict.CAPACITY,
-        ),
-        _finding(
-            _slower_generation(),
-            "the median stream generates $1 times more slowly than in the quiet hour.",
-            maybe_prompts,
-            Verdict.CAPACITY,
-        ),
-        _finding(
-            _more_failures(),
-            "$1% of requests failed in the busy hour, far more than in the quiet hour.",
-            [],
-            Verdict.CAPACITY,
-        ),
-        _finding(
-            _slower_start(TTFT, BY_MODEL),
-            "p95 time to first token is $1 times that of the quiet hour, over all prompt sizes together.",
-            [
-                (Verdict.PROMPTS, _explained_by_prompts()),
-                *maybe_prompts,
-                (Verdict.CAPACITY, _slower_on_average()),
-            ],
+        _explained(_first_of(same_size, generation), [either], Verdict.CAPACITY),
+        _explained(failures, [], Verdict.CAPACITY),
+        _explained(
+            all_sizes,
+            [(Verdict.PROMPTS, _explained_by_prompts()), either, (Verdict.CAPACITY, _slower_on_average())],
             Verdict.UNCLEAR,
         ),
         _plain(
@@ -199,5 +196,4 @@ def query() -> str:
             f"No model has {MINIMUM} or more streamed requests in both hours."
             " Lower the minimum, or choose other hours.",
         ),
-    ]
-    return "\nor on ()\n".join(f"({reading})" for reading in readings)
+    )
