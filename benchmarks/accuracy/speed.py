@@ -78,7 +78,7 @@ def measure(proxy, streams, count, folder):
     options = f"""
         --model {MODEL} --url {proxy.url} --endpoint-type chat --streaming --use-server-token-count
         --concurrency {streams} --request-count {count} --warmup-request-count {streams}
-        --isl 16 --osl 56 --osl-stddev 10 --extra-inputs ignore_eos:true --random-seed 1
+        --isl 16 --osl 40 --osl-stddev 8 --extra-inputs ignore_eos:true --random-seed 1
         --request-rate 10 --workers-max 1 --record-processors 1 --export-level raw
         --ui none --no-gpu-telemetry --no-server-metrics
     """.split()
