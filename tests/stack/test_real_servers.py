@@ -191,7 +191,8 @@ def test_llamas_timings_stand_in_for_usage(proxy):
     assert last.usage is None
     record = proxy.record()
     assert record["input_tokens"] == last.timings["cache_n"] + last.timings["prompt_n"]
-    assert (record["output_tokens"], record["output_estimated"]) == (last.timings["predicted_n"], False)
+    assert record["output_tokens"] == last.timings["predicted_n"]
+    assert record["input_estimated"] and record["output_estimated"]  # as is any count that usage did not give
 
 
 @only_on("llama")
