@@ -87,6 +87,11 @@ def test_120_tokens_in_the_3_seconds_after_the_first_are_40_a_second():
     )
 
 
+@pytest.mark.parametrize("counted", [7, 8, 9])
+def test_an_end_of_text_token_that_no_event_carried_is_not_timed(counted):
+    assert figures([*paced(chat(TOKEN), 7, 1, 0.025), (2, chat_end(counted))]).output_tps == 40
+
+
 def test_tokens_of_unequal_length_are_apportioned_by_events():
     reads = [(1, chat("Notwithstanding")), *paced(chat("a"), 20, 1.05, 0.05), (3, chat_end(21))]
     assert figures(reads).output_tps == 20

@@ -75,7 +75,8 @@ def measure_speed(counted: Counted) -> Speed | None:
     events = sum(window.events for window in windows)
     timed_chars = sum(window.timed_chars for window in windows)
     if abs(tokens - events) <= _EVENTS_TOLERANCE:
-        timed_tokens = tokens * sum(window.timed_events for window in windows) / events
+        # One token an event. Any that are left over came in no event, so not in the window either.
+        timed_tokens = min(tokens, events) * sum(window.timed_events for window in windows) / events
     else:
         timed_tokens = tokens * timed_chars / sum(window.chars for window in windows)
     if timed_tokens < _MIN_WINDOW_TOKENS:
