@@ -102,6 +102,11 @@ def test_a_whole_reply_that_stops_halfway_is_truncated():
     assert measure([(1, b'{"choices":[{"message":{"content":"H')], headers=JSON).outcome == "truncated"
 
 
+def test_a_web_page_is_no_success():
+    record = measure([(1, b"<html>Sign in</html>")], headers={"content-type": "text/html"})
+    assert (record.outcome, record.error_type, record.input_tokens) == ("provider_error", "not_json", None)
+
+
 def test_an_event_named_error_is_one_whatever_it_holds():
     record = measure([(1, chat("a") + b"event: error\ndata: upstream fell over\n\n")])
     assert (record.outcome, record.error_type) == ("provider_error", None)
@@ -153,6 +158,11 @@ def test_an_unreadable_event_costs_what_depends_on_it(event):
     assert (later.outcome, later.ttft_s, later.output_tokens) == ("ok", 2, 50)
     assert (later.output_tps, later.answer_chars, later.speed_skipped) == (None, None, "unreadable")
     assert measure([(1, event), *text, end], max_bytes=250_000).ttft_s is None
+    # Only if nothing follows it can it have been the ending.
+    outcomes = [
+        measure(reads, max_bytes=250_000).outcome for reads in ([(1, event), *text], [*text, (4, event)])
+    ]
+    assert outcomes == ["truncated", "ok"]
 
 
 @pytest.mark.parametrize(

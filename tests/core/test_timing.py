@@ -230,6 +230,12 @@ def test_two_choices_of_different_lengths():
     assert (record.output_tps, record.finish_reasons) == (40, ["stop", "length"])
 
 
+@pytest.mark.parametrize(("relayed", "outcome"), [("ok", "truncated"), ("client_closed", "client_closed")])
+def test_an_answer_is_not_whole_until_every_choice_asked_for_has_finished(relayed, outcome):
+    reads = [(1, chat(TOKEN, finish="stop"))]
+    assert [figures(reads, request={"n": n}, relayed=relayed).outcome for n in (1, 2)] == ["ok", outcome]
+
+
 def test_usage_repeated_in_every_chunk_is_not_added_up():
     reads = [(1 + index * 0.025, chat(TOKEN, usage=chat_usage(index + 1))) for index in range(41)]
     record = figures([*reads, (3, chat_end())])
@@ -327,6 +333,7 @@ def test_a_count_that_came_before_the_text_is_not_taken_for_it(path, start, text
 
 def test_a_slow_client_leaves_no_speed_and_no_stall():
     record = figures([*paced(chat(TOKEN), 41, 1, 0.5), (30, chat_end(41))], slow_client=True)
+    assert record.e2e_tps is None
     assert (record.ttft_s, record.output_tps, record.longest_stall_s, record.speed_skipped) == (
         1,
         None,

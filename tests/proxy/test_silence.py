@@ -62,12 +62,30 @@ def test_an_upstream_that_stops_taking_an_upload_is_a_504(shared_proxy, upstream
     done.set()
 
 
-def test_a_client_that_stops_sending(shared_proxy):
-    with Client(shared_proxy.port) as no_head, Client(shared_proxy.port) as no_body:
+def test_a_client_that_stops_sending(shared_proxy, upstream):
+    with (
+        Client(shared_proxy.port) as no_head,
+        Client(shared_proxy.port) as no_body,
+        Client(shared_proxy.port) as no_second_head,
+    ):
         no_head.send(b"POST /up")
+        assert (no_second_head.request("/up/x").status(), no_second_head.read_body()) == (200, b"{}")
+        no_second_head.send(b"POST /up")
         assert no_body.request(f"/up{CHAT}", b"{", headers={"Content-Length": 50}).status() == 408
         no_head.wait_until_closed()
-    assert shared_proxy.record(error_type="client_not_sending")["outcome"] == "client_closed"
+        no_second_head.wait_until_closed()
+    assert shared_proxy.record(status=408)["outcome"] == "client_closed"
+
+
+def test_a_client_that_stops_sending_after_the_reply_has_begun(shared_proxy, upstream):
+    upstream.script = lambda served: (
+        served.send_head("HTTP/1.1 202 OK", {"Content-Length": 9}),
+        served.wait_until_closed(),
+    )
+    with Client(shared_proxy.port) as client:
+        assert client.request("/up/v1/files", b"{", headers={"Content-Length": 50}).status() == 202
+        assert client.read_until_cut() == b""
+    assert shared_proxy.record(status=202)["error_type"] == "client_not_sending"
 
 
 def flood(sent, megabytes):

@@ -72,6 +72,7 @@ class Content:
         self.has_inline_reasoning = False  # the answer opens with <think>
         self.has_media = False
         self.has_holes = False  # some of the reply could not be read
+        self._events_before_hole = 0
         self._last_at = 0.0
 
     def add(self, at: float, event: Event) -> None:
@@ -104,6 +105,14 @@ class Content:
         self.events += 1
         self._last_at = at
 
+    def note_hole(self) -> None:
+        self.has_holes, self._events_before_hole = True, self.events
+
+    @property
+    def ends_in_hole(self) -> bool:
+        """No content came after what could not be read, so that may have held the stream's ending."""
+        return self.has_holes and self.events == self._events_before_hole
+
     def _note_first_answer(self, at: float, text: str) -> None:
         if not self.has_holes:  # or else it may not be the first
             self.first_answer_at = at
@@ -117,7 +126,7 @@ class Content:
 
     def _add_marker(self, kind: Kind, choice: int) -> None:
         if kind is LOST:
-            self.has_holes = True
+            self.note_hole()
         elif kind is HIDDEN_REASONING:
             self.has_hidden_reasoning = True
             self.answer.pause(choice)

@@ -91,7 +91,7 @@ class Meter:
     def stop_reading(self) -> None:
         """What has been measured stands; what has not is unknown."""
         self._reading = False
-        self.content.has_holes = True
+        self.content.note_hole()
         if self._reader:
             self._reader.release()
 
@@ -110,7 +110,8 @@ class Meter:
             return False
         facts = self._reader.facts
         choices = (self.content.with_reasoning or self.content.answer).windows
-        return facts.ended or (bool(facts.finish_reasons) and choices.keys() <= facts.finish_reasons.keys())
+        finished = facts.finish_reasons.keys()
+        return facts.ended or (len(finished) >= max(self.request.choices, 1) and choices.keys() <= finished)
 
     @property
     def tokens_so_far(self) -> int:
@@ -152,7 +153,7 @@ class Meter:
         if reader.facts.failed:
             return "provider_error"
         if relayed == "ok":
-            unfinished = reader.stream and not self.answer_is_whole and not self.content.has_holes
+            unfinished = reader.stream and not self.answer_is_whole and not self.content.ends_in_hole
             return "truncated" if unfinished or reader.cut_short else "ok"
         # SDKs stop reading at the terminal event, so what happens after it spoils nothing.
         hung_up_at_the_end = relayed == "client_closed" and self.answer_is_whole
@@ -198,7 +199,7 @@ class Meter:
         if not content.has_holes and (reader.stream or record.outcome in ("ok", "provider_error")):
             record.answer_chars = content.text_chars
             record.reasoning = classify_reasoning(content, reader.facts)
-        if record.outcome == "ok" and record.output_tokens and record.duration_s:
+        if record.outcome == "ok" and record.output_tokens and record.duration_s and not slow_client:
             record.e2e_tps = round(record.output_tokens / record.duration_s, 3)
         if not reader.stream:
             return

@@ -51,6 +51,7 @@ class Inspection:
 
     def answer_is_whole(self) -> bool:
         self._work()
+        self._contained("request", self._read_request)
         return self.meter.answer_is_whole
 
     async def complete(self, *, reply_ended: bool, slow_client: bool) -> None:

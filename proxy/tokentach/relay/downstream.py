@@ -70,6 +70,8 @@ class Downstream(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         if data and not self._serving:
             self._head_at = perf_counter()
+            if self._deadline is None and b"\r\n\r\n" not in data:
+                self._set_deadline(True)
         super().data_received(data)
 
     def pause_writing(self) -> None:

@@ -87,7 +87,7 @@ class Exchange:
             reply.close()
             raise unreachable("bad_response", "the upstream switched protocols unasked")
         self._reply = reply
-        self._upload.release()
+        self._upload.reply_began(self.interrupt)
         self._observation.begin_reply(attempt.first_read_at or perf_counter(), reply.status, reply.headers)
         if reply.status == 101:
             self._watchdog.stop()  # a WebSocket may idle for as long as its two ends like

@@ -1,7 +1,7 @@
 """A request's body on its way from the client to the upstream."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from time import perf_counter
 from typing import Final
@@ -18,6 +18,7 @@ _ABSORB_S: Final = 0.05
 class Upload:
     def __init__(self, request: web.BaseRequest, held: HeldBody, patience: float) -> None:
         self.failure: Failure | None = None
+        self._on_failure: Callable[[Failure], None] | None = None
         self._content = request.content
         self._length = request.content_length
         self._exists = request.body_exists
@@ -70,9 +71,9 @@ class Upload:
                 ):
                     pass
 
-    def release(self) -> None:
-        """The reply has begun, so the body will not be sent again."""
-        self._whole = None
+    def reply_began(self, on_failure: Callable[[Failure], None]) -> None:
+        """The body will not be sent again, and aiohttp no longer reports a failure in the rest of it."""
+        self._whole, self._on_failure = None, on_failure
 
     async def _stream(self, sent_before: list[bytes]) -> AsyncIterator[bytes]:
         while sent_before:
@@ -94,6 +95,8 @@ class Upload:
             self.failure = refusal(400, "bad_request", "the request's body is not valid HTTP")
             raise self.failure from None
         finally:
+            if self.failure and self._on_failure:
+                self._on_failure(self.failure)
             self._awaiting_client = False
             self._progress_at = perf_counter()
 

@@ -112,6 +112,9 @@ class ReplyReader:
             return _LOST_EVENT
 
     def _body(self, payload: bytes) -> Event:
+        if self.successful and payload.startswith(b"<"):
+            self.facts.fail("not_json")  # a web page, as from a gateway's login or a wrong base path
+            return ()
         try:
             if self.successful:
                 return self._dialect.read_body(payload, self.facts)

@@ -37,6 +37,7 @@ _NOT_TEXT: Final = frozenset(
 class _Body(Struct):
     model: str | None = None
     stream: bool | None = None
+    n: int | None = None
     tools: Raw = Raw()
     functions: Raw = Raw()
     tool_config: Raw = field(name="toolConfig", default=Raw())
@@ -61,6 +62,7 @@ class RequestFacts(NamedTuple):
     model: str | None = None
     stream: bool | None = None
     tools: bool | None = None
+    choices: int = 1
     prompt: list[str] | None = None  # None when it was not asked for or cannot be seen whole
 
 
@@ -83,6 +85,7 @@ def read_request(
         model=request.model or endpoint.model,
         stream=endpoint.streams or stream,
         tools=any(map(_is_set, tools)),
+        choices=request.n or 1,
         prompt=_prompt(request, tools) if with_prompt else None,
     )
 
