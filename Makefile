@@ -47,6 +47,7 @@ $(BIN)/python:
 
 $(VENV)/.runtime $(VENV)/.dev: $(VENV)/.%: requirements/%.txt pyproject.toml | $(BIN)/python
 	$(PIP) --requirement $< --editable .
+	@$(BIN)/python -m compileall -q proxy
 	@touch $@
 
 # Without the vocabulary the proxy still runs, so one try is enough.

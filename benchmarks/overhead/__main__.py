@@ -1,16 +1,19 @@
 """What a proxy costs: `make bench`. Needs Linux, two cores and an otherwise idle machine."""
 
 import asyncio
+import compileall
 import gc
 import os
 import resource
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import click
 import uvloop
 
+import tokentach
 from benchmarks.overhead import proxies
 from benchmarks.overhead.clients import Ask
 from benchmarks.overhead.load import fill_series, running_provider, stream_through, unstreamed_through
@@ -73,7 +76,7 @@ TABLES = {
     ],
     "capacity": [
         (f"{name}, {streams:,} streams", proxy, load(streams=streams, seconds=5))
-        for streams in (600, 1000, 1500)
+        for streams in (400, 600, 800, 1000)
         for name, proxy in (("nginx", proxies.nginx), ("tokentach", proxies.tokentach))
     ],
 }
@@ -109,6 +112,7 @@ def main(tables, rounds, only):
     os.sched_setaffinity(0, {proxies.LOAD_CORE})
     _, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+    compileall.compile_dir(Path(tokentach.__file__).parent, quiet=1)  # as installing it would
     gc.disable()  # its pauses would show as delay; each run collects before it starts
     for table in tables or TABLES:
         print(f"\n{table}\n", flush=True)

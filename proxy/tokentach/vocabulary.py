@@ -22,11 +22,16 @@ def cache_path() -> Path:
     return folder / hashlib.sha1(URL.encode(), usedforsecurity=False).hexdigest()
 
 
-def is_cached() -> bool:
+def read_cached() -> bytes | None:
     try:
-        return _is_genuine(cache_path().read_bytes())
+        content = cache_path().read_bytes()
     except OSError:
-        return False
+        return None
+    return content if _is_genuine(content) else None
+
+
+def is_cached() -> bool:
+    return read_cached() is not None
 
 
 def download(url: str = URL) -> bytes:

@@ -1,6 +1,9 @@
 """Turns records into Prometheus metrics."""
 
+from functools import cached_property
 from typing import Final, Literal, get_args
+
+from prometheus_client import Counter
 
 from tokentach.config.schema import MetricsSettings
 from tokentach.export.catalogue import Catalogue
@@ -32,7 +35,11 @@ class ModelSeries:
         """A counter cannot fall, so a negative correction is taken off the tokens that follow."""
         tokens -= self._overshoot
         self._overshoot = max(-tokens, 0)
-        self._catalogue.output_tokens.labels(*self.labels).inc(max(tokens, 0))
+        self._output_tokens.inc(max(tokens, 0))
+
+    @cached_property
+    def _output_tokens(self) -> Counter:
+        return self._catalogue.output_tokens.labels(*self.labels)
 
     def start_rare_counters(self) -> None:
         """Prometheus misses the first rise of a series that it never saw at zero."""

@@ -22,10 +22,13 @@ _GEN_AI: Final = {
     "cache_write_input_tokens": "gen_ai.usage.cache_write.input_tokens",
     "status": "http.response.status_code",
 }
+# Each attribute costs time, so what the span already says under a standard name is not repeated.
+_SAID_ELSEWHERE: Final = (
+    *("v", "time", "trace_id", "instance", "conditions", "operation", "provider", "status"),
+    *("request_model", "request_stream", "response_model", "response_id", "finish_reasons"),
+)
 _OWN: Final = {
-    field: f"tokentach.{field}"
-    for field in Record.__struct_fields__
-    if field not in ("v", "time", "conditions", "trace_id")
+    field: f"tokentach.{field}" for field in Record.__struct_fields__ if field not in _SAID_ELSEWHERE
 }
 
 

@@ -2,7 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Final
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -16,6 +18,10 @@ from tokentach import __version__
 from tokentach.errors import UserError
 from tokentach.export.span_attributes import span_attributes, span_events, span_name
 from tokentach.record import Record
+
+_BATCH_SPANS: Final = 64  # the SDK's 512 take tens of milliseconds to serialise, in one piece
+_BREATH_S: Final = 0.002
+_UNHURRIED_SPANS: Final = 256
 
 
 class Spans:
@@ -71,14 +77,25 @@ def _exporter(protocol: str) -> SpanExporter:
     return over_http.OTLPSpanExporter()
 
 
+class _Unhurried(list[ReadableSpan]):
+    """Encoding is Python code, so streams wait while it runs. This makes it pause before each span."""
+
+    def __iter__(self) -> Iterator[ReadableSpan]:
+        for span in super().__iter__():
+            time.sleep(_BREATH_S)
+            yield span
+
+
 class _CountingExporter(SpanExporter):
     def __init__(self, exporter: SpanExporter, on_lost: Callable[[int], None]) -> None:
-        self.taken = 0
+        self.queued = self.taken = 0
         self._exporter = exporter
         self._on_lost = on_lost
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         self.taken += len(spans)
+        if self.queued - self.taken < _UNHURRIED_SPANS:
+            spans = _Unhurried(spans)
         result = SpanExportResult.FAILURE
         try:
             result = self._exporter.export(spans)
@@ -97,13 +114,13 @@ class _CountingProcessor(BatchSpanProcessor):
     def __init__(self, exporter: SpanExporter, on_lost: Callable[[int], None]) -> None:
         self._counted = _CountingExporter(exporter, on_lost)
         self._capacity = int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or 2048)
-        self._queued = 0
         self._on_lost = on_lost
-        super().__init__(self._counted, max_queue_size=self._capacity)
+        batch = int(os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or min(_BATCH_SPANS, self._capacity))
+        super().__init__(self._counted, max_queue_size=self._capacity, max_export_batch_size=batch)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if self._queued - self._counted.taken >= self._capacity:
+        if self._counted.queued - self._counted.taken >= self._capacity:
             self._on_lost(1)
         else:
-            self._queued += 1
+            self._counted.queued += 1
             super().on_end(span)

@@ -54,6 +54,11 @@ class Tally:
         self._join()
         return self._utf8_bytes
 
+    @property
+    def has_full_slice(self) -> bool:
+        self._join()
+        return len(self._waiting) >= SLICE_CHARS
+
     def take_slices(self, *, final: bool) -> list[str]:
         """Hands over the text not yet counted: only full slices until the text is final."""
         self._join()

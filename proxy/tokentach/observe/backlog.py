@@ -14,6 +14,10 @@ _BATCH_BYTES: Final = 32 * 1024
 _TURN_S: Final = 0.001  # how long one reply may keep the event loop
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class Backlog:
     def __init__(
         self, meter: Meter, started_at: float, budget: Budget, max_bytes: int, on_full: Callable[[], None]
@@ -47,6 +51,7 @@ class Backlog:
         self.release()
 
     def release(self) -> None:
+        self._on_full = _do_nothing  # which also ends a reference cycle
         self._reads, self._steps = [], None
         self._waiting_bytes = self._bytes_in_steps = 0
         self._share.resize(0)

@@ -32,7 +32,7 @@ class HeldBody:
     def __init__(self, budget: Budget, max_bytes: int) -> None:
         self.chunks: list[bytes] | None = []
         self.complete = False
-        self._size = 0
+        self.size = 0
         self._max_bytes = max_bytes
         self._share = Share(budget)
 
@@ -43,8 +43,8 @@ class HeldBody:
     def add(self, chunk: bytes) -> None:
         if self.chunks is None:
             return
-        self._size += len(chunk)
-        if self._size <= self._max_bytes and self._share.resize(self._size):
+        self.size += len(chunk)
+        if self.size <= self._max_bytes and self._share.resize(self.size):
             self.chunks.append(chunk)
         else:
             self.release()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from tokentach.diagnostics import describe, log
-from tokentach.export.metrics import Stage
+from tokentach.export.metrics import ModelSeries, Stage
 from tokentach.measure.meter import Meter
 from tokentach.observe.backlog import Backlog
 from tokentach.observe.budget import HeldBody
@@ -20,6 +20,8 @@ _T = TypeVar("_T")
 
 _TICK_S: Final = 0.5  # past the time in which a request may be resent, so its body can go at the first tick
 _TOKENIZER_WAIT_S: Final = 2
+_LARGE_BODY_BYTES: Final = 128 * 1024
+_FOLLOW_UP_S: Final = 0.02
 
 
 class Inspection:
@@ -41,6 +43,7 @@ class Inspection:
         self._body = body
         self._body_encoding = body_encoding
         self._request_read = False
+        self._series: ModelSeries | None = None
         self._counting: asyncio.Future[list[int]] | None = None
         self._loop = asyncio.get_running_loop()
         self._next_turn: asyncio.Handle | None = None
@@ -59,6 +62,9 @@ class Inspection:
         self._next_tick.cancel()
         if self._next_turn:
             self._next_turn.cancel()
+        if not self._request_read and self._body.size > _LARGE_BODY_BYTES:
+            # Reading it takes milliseconds, in which a client's follow-up request would have to wait.
+            await asyncio.sleep(_FOLLOW_UP_S)
         while not self._work():
             await asyncio.sleep(0)
         if reply_ended:
@@ -118,16 +124,17 @@ class Inspection:
             self._observer.metrics.count_dropped("inspection")
 
     def _count_live(self) -> None:
-        record, content = self._record, self.meter.content
-        if (tokens := self.meter.tokens_so_far) > self.tokens_counted_live:
-            series = self._observer.metrics.series(
-                record.provider, record.route, self.meter.request.model, 200
-            )
-            series.add_output_tokens(tokens - self.tokens_counted_live)
+        record, meter = self._record, self.meter
+        if (tokens := meter.tokens_so_far) > self.tokens_counted_live:
+            if self._series is None:
+                metrics, model = self._observer.metrics, meter.request.model
+                self._series = metrics.series(record.provider, record.route, model, record.status)
+            self._series.add_output_tokens(tokens - self.tokens_counted_live)
             self.tokens_counted_live = tokens
         # Usage may never come, and a long text cannot be kept until that is known.
-        texts = (content.answer_text, content.reasoning_text)
-        self._counting = self._observer.tokenizer.refine(texts, final=False) or self._counting
+        for text in (meter.content.answer_text, meter.content.reasoning_text):
+            if text.has_full_slice:
+                self._counting = self._observer.tokenizer.refine([text], final=False) or self._counting
 
     def _count_remaining_text(self) -> None:
         texts = self.meter.texts_to_count()

@@ -2,7 +2,7 @@
 
 import asyncio
 import ctypes
-import os
+from binascii import a2b_base64
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,17 +15,20 @@ _MAX_WAITING_CHARS: Final = 2_000_000
 
 
 def load_counter() -> CountTokens | None:
-    """None without a cached vocabulary. The hash is checked first, or tiktoken would download a new copy."""
-    if not vocabulary.is_cached():
+    """None without a cached vocabulary."""
+    content = vocabulary.read_cached()
+    if content is None:
         return None
     import tiktoken
-    from tiktoken_ext.openai_public import o200k_base  # type: ignore[import-untyped]
+    from tiktoken_ext import openai_public  # type: ignore[import-untyped]
 
-    os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary.cache_path().parent)
-    definition = o200k_base()
-    encoding = tiktoken.Encoding(**definition)
-    # The encoder has a copy of its own, and this one takes 30 MiB.
-    definition["mergeable_ranks"].clear()
+    # Each line is a token in base64 and its rank, which is the line's number.
+    ranks = {a2b_base64(token): rank for rank, token in enumerate(content.split()[::2])}
+    # tiktoken's own loader is slower, and downloads whatever it does not find.
+    openai_public.load_tiktoken_bpe = lambda *location, **options: ranks
+    encoding = tiktoken.Encoding(**openai_public.o200k_base())
+    ranks.clear()  # the encoder has a copy of its own, and this one takes 30 MiB
+    del content
     with suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
     return lambda text: len(encoding.encode_ordinary(text))

@@ -149,7 +149,7 @@ class Exchange:
 
     def _end(self, failure: Failure | None) -> web.StreamResponse:
         self._watchdog.stop()
-        self._task = None
+        self._task = self._upload.on_failure = None  # without cycles, its memory is freed at once
         pipe, reply = self._pipe, self._reply
         slow_client = pipe is not None and pipe.client_was_slow
         whole = pipe is not None and pipe.whole

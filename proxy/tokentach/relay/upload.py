@@ -18,7 +18,7 @@ _ABSORB_S: Final = 0.05
 class Upload:
     def __init__(self, request: web.BaseRequest, held: HeldBody, patience: float) -> None:
         self.failure: Failure | None = None
-        self._on_failure: Callable[[Failure], None] | None = None
+        self.on_failure: Callable[[Failure], None] | None = None
         self._content = request.content
         self._length = request.content_length
         self._exists = request.body_exists
@@ -73,7 +73,7 @@ class Upload:
 
     def reply_began(self, on_failure: Callable[[Failure], None]) -> None:
         """The body will not be sent again, and aiohttp no longer reports a failure in the rest of it."""
-        self._whole, self._on_failure = None, on_failure
+        self._whole, self.on_failure = None, on_failure
 
     async def _stream(self, sent_before: list[bytes]) -> AsyncIterator[bytes]:
         while sent_before:
@@ -95,8 +95,8 @@ class Upload:
             self.failure = refusal(400, "bad_request", "the request's body is not valid HTTP")
             raise self.failure from None
         finally:
-            if self.failure and self._on_failure:
-                self._on_failure(self.failure)
+            if self.failure and self.on_failure:
+                self.on_failure(self.failure)
             self._awaiting_client = False
             self._progress_at = perf_counter()
 

@@ -12,16 +12,17 @@ class Watchdog:
         self, seconds: float, last_progress: Callable[[], float], on_silence: Callable[[], None]
     ) -> None:
         self._seconds = seconds
-        self._last_progress = last_progress
-        self._on_silence = on_silence
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
+        # Only the timer holds the callbacks, so a stopped watchdog keeps nothing alive.
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._check, last_progress, on_silence)
 
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _check(self) -> None:
-        left = self._last_progress() + self._seconds - perf_counter()
+    def _check(self, last_progress: Callable[[], float], on_silence: Callable[[], None]) -> None:
+        left = last_progress() + self._seconds - perf_counter()
         if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(left + 0.001, self._check)
+            self._timer = asyncio.get_running_loop().call_later(
+                left + 0.001, self._check, last_progress, on_silence
+            )
         else:
-            self._on_silence()
+            on_silence()
