@@ -37,7 +37,8 @@ COLUMNS = {
 
 
 async def usual(target, provider):
-    figures = await stream_through(target, provider) | await unstreamed_through(target)
+    # Streams come last, as a proxy that they overload is still busy with them long afterwards.
+    figures = await unstreamed_through(target) | await stream_through(target, provider)
     return figures | {"failures": figures["failures"] + figures["unstreamed_failures"]}
 
 
@@ -76,7 +77,7 @@ TABLES = {
     ],
     "capacity": [
         (f"{name}, {streams:,} streams", proxy, load(streams=streams, seconds=5))
-        for streams in (400, 600, 800, 1000)
+        for streams in (400, 600, 800)
         for name, proxy in (("nginx", proxies.nginx), ("tokentach", proxies.tokentach))
     ],
 }
