@@ -168,15 +168,17 @@ def test_an_upload_that_is_abandoned_does_not_reach_the_upstream_as_whole(shared
     assert wait_for(lambda: cut) == [b"half"]
 
 
-def test_a_reply_that_comes_before_the_upload_is_done(shared_proxy, upstream):
+@pytest.mark.parametrize(("status", "length", "outcome"), [(413, 0, "http_error"), (202, 9, "client_closed")])
+def test_a_reply_that_comes_before_the_upload_is_done(shared_proxy, upstream, status, length, outcome):
     def script(served):
-        served.send_head("HTTP/1.1 413 Too Large", {"Content-Length": 0})
+        served.send_head(f"HTTP/1.1 {status} Early", {"Content-Length": length})
         served.wait_until_closed()
 
     upstream.script = script
     with Client(shared_proxy.port) as client:
         client.request("/up/v1/files", b"x" * 1000, headers={"Content-Length": 10_000_000})
-        assert client.status() == 413
+        assert client.status() == status
+    assert shared_proxy.record(status=status)["outcome"] == outcome
 
 
 def test_an_upstream_that_closes_every_connection_while_advertising_keep_alive(caller, upstream):

@@ -59,7 +59,7 @@ def from_pypi(name, *requirements):
 
     def install(folder):
         run(sys.executable, "-m", "venv", folder)
-        run(folder / "bin" / "python", "-m", "pip", "install", "--no-compile", *requirements)
+        run(folder / "bin" / "python", "-m", "pip", "install", *requirements)
 
     return cached(name, install) / "bin"
 

@@ -91,6 +91,8 @@ class Upload:
                 "client_closed", 408, "client_not_sending", "the request's body stopped coming"
             )
             raise self.failure from None
+        except ConnectionError:
+            raise  # the client has left, which the exchange learns by being cancelled
         except Exception:
             self.failure = refusal(400, "bad_request", "the request's body is not valid HTTP")
             raise self.failure from None
