@@ -171,9 +171,9 @@ class _Plotter:
         usable: Mask = ~np.isnan(values) & (self._windows.covered_seconds >= self._windows.seconds / 2)
         return _thinned(np.flatnonzero(usable), _MOST_POINTS)
 
-    def _dots(self, axes: Axes, values: Floats, chosen: Ints, **style: Any) -> None:
+    def _dots(self, axes: Axes, values: Floats, chosen: Ints, marker: str = "o", **style: Any) -> None:
         load = self._windows.at_full_length(self._windows.started)
-        axes.plot(load[chosen], values[chosen], linestyle="", markeredgewidth=0, **{"marker": "o"} | style)
+        axes.plot(load[chosen], values[chosen], linestyle="", markeredgewidth=0, marker=marker, **style)
 
     def _against_load(self, axes: Axes, values: Floats, label: str | None) -> bool:
         if len(shown := self._shown(values)) < 2:

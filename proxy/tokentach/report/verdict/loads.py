@@ -55,7 +55,8 @@ def model_loads(model: Requests, windows: Windows) -> list[Load]:
 def _with_window_before(load: Floats, windows: Windows) -> Floats:
     """In short windows, requests meet the backlog of the window before, so slowness trails the peak."""
     before = np.where(np.diff(windows.start) < 1.5 * windows.seconds, load[:-1], 0)
-    return (load + np.append(load[0], before)) / 2
+    mean: Floats = (load + np.append(load[0], before)) / 2
+    return mean
 
 
 def _sent_by_workers(route: Requests, windows: Windows) -> bool:

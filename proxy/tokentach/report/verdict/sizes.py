@@ -53,7 +53,10 @@ def sizes_of(requests: Requests, rows: Mask, *, output_matters: bool) -> Sizes:
     shares = [cached / np.maximum(prompt, 1), reasons, requests.where(lambda kind: kind.tools)[rows]]
     shares += [np.isnan(count) for count in tokens]
     # The 16 keeps the step from no tokens to a few from counting as a large one.
-    return Sizes(_varying([np.log(count + 16) for count in tokens]), _varying(shares))
+    return Sizes(
+        _varying([np.log(count + 16) for count in tokens]),
+        _varying([share.astype(float, copy=False) for share in shares]),
+    )
 
 
 def reasoned(requests: Requests) -> Floats:

@@ -36,4 +36,4 @@ def log_fit(weights: Floats, deviations: Floats) -> Floats:
 
 def as_probabilities(log_weights: Floats) -> Floats:
     weights: Floats = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
+    return weights / float(weights.sum())
