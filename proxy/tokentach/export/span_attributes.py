@@ -1,5 +1,6 @@
 """What a span says about a record."""
 
+from operator import attrgetter
 from typing import Any, Final
 
 from yarl import URL
@@ -30,6 +31,8 @@ _SAID_ELSEWHERE: Final = (
 _OWN: Final = {
     field: f"tokentach.{field}" for field in Record.__struct_fields__ if field not in _SAID_ELSEWHERE
 }
+_NAMES: Final = (*_GEN_AI.values(), *_OWN.values())
+_values_of: Final = attrgetter(*_GEN_AI, *_OWN)
 
 
 def span_name(record: Record) -> str:
@@ -37,7 +40,7 @@ def span_name(record: Record) -> str:
 
 
 def span_attributes(record: Record, upstream: URL | None) -> dict[str, Any]:
-    attributes = {name: getattr(record, field) for names in (_GEN_AI, _OWN) for field, name in names.items()}
+    attributes = dict(zip(_NAMES, _values_of(record), strict=True))
     attributes |= {f"tokentach.conditions.{key}": value for key, value in record.conditions.items()}
     # Other tools take `gen_ai.usage.*` for the provider's own counts.
     if record.input_estimated:

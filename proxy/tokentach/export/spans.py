@@ -2,26 +2,26 @@
 
 import os
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Final
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Final, cast
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
-from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.trace import SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
 from tokentach import __version__
 from tokentach.errors import UserError
-from tokentach.export.span_attributes import span_attributes, span_events, span_name
+from tokentach.export.record_span import RecordSpan
+from tokentach.export.span_attributes import span_name
+from tokentach.export.span_encoding import encode_spans
 from tokentach.record import Record
 
-_BATCH_SPANS: Final = 64  # the SDK's 512 take tens of milliseconds to serialise, in one piece
-_BREATH_S: Final = 0.002
-_UNHURRIED_SPANS: Final = 256
+_BATCH_SPANS: Final = 128  # a batch is serialised in one piece, during which streams wait
 
 
 class Spans:
@@ -33,57 +33,38 @@ class Spans:
         }
         resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
         try:
-            self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-            self._provider.add_span_processor(_CountingProcessor(_exporter(protocol), on_lost))
+            provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+            self._limits = SpanLimits()
+            self._processor = _CountingProcessor(_exporter(protocol), on_lost)
         except (ValueError, OSError) as error:
             raise UserError(f"An OTEL_* variable is wrong: {error}") from None
-        self._tracer = self._provider.get_tracer("tokentach", __version__)
+        self._tracer = provider.get_tracer("tokentach", __version__)
         self._propagator = TraceContextTextMapPropagator()
 
     def send(
         self, record: Record, started_ns: int, trace_headers: Mapping[str, str], upstream: URL | None
     ) -> None:
         """Sets the record's `trace_id`, if the span is sampled."""
-
-        def moment(seconds: float) -> int:
-            return started_ns + round(seconds * 1e9)
-
-        parent = self._propagator.extract(trace_headers, Context())
+        parent = self._propagator.extract(trace_headers, Context()) if trace_headers else Context()
         span = self._tracer.start_span(span_name(record), parent, SpanKind.CLIENT, start_time=started_ns)
-        if not span.is_recording():
-            return
-        record.trace_id = f"{span.get_span_context().trace_id:032x}"
-        span.set_attributes(span_attributes(record, upstream))
-        for name, at, attributes in span_events(record):
-            span.add_event(name, attributes, moment(at))
-        if record.outcome not in ("ok", "client_closed"):
-            span.set_status(StatusCode.ERROR)
-        span.end(moment(record.duration_s or 0))
+        context = span.get_span_context()
+        if isinstance(span, ReadableSpan) and context.trace_flags.sampled:
+            record.trace_id = f"{context.trace_id:032x}"
+            self._processor.on_end(RecordSpan(span, record, upstream, self._limits))
 
     def flush(self, seconds: float) -> None:
         """The SDK ignores its own timeouts when the collector is silent, so it gets a thread to hang in."""
-        closing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        closing = threading.Thread(target=self._processor.shutdown, daemon=True)
         closing.start()
         closing.join(seconds)
 
 
 def _exporter(protocol: str) -> SpanExporter:
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
-
-        return over_grpc.OTLPSpanExporter()
-    from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
-
-    return over_http.OTLPSpanExporter()
-
-
-class _Unhurried(list[ReadableSpan]):
-    """Encoding is Python code, so streams wait while it runs. This makes it pause before each span."""
-
-    def __iter__(self) -> Iterator[ReadableSpan]:
-        for span in super().__iter__():
-            time.sleep(_BREATH_S)
-            yield span
+    transport = "grpc" if protocol == "grpc" else "http"
+    module = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
+    # The exporters take no encoder. One that no longer calls this name uses its own, and is only slower.
+    vars(module)["encode_spans"] = encode_spans
+    return cast(SpanExporter, module.OTLPSpanExporter())
 
 
 class _CountingExporter(SpanExporter):
@@ -94,8 +75,6 @@ class _CountingExporter(SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         self.taken += len(spans)
-        if self.queued - self.taken < _UNHURRIED_SPANS:
-            spans = _Unhurried(spans)
         result = SpanExportResult.FAILURE
         try:
             result = self._exporter.export(spans)
