@@ -33,6 +33,7 @@ COLUMNS = {
     "scrape_lines": ("Scrape", "{:,.0f} lines"),
     "scrape_s": ("Scrape time", "{:.2f} s"),
     "failures": ("Failed requests", "{:.0f}"),
+    "lost": ("Measurements lost", "{:.0f}"),
 }
 
 
@@ -97,7 +98,8 @@ async def run_once(proxy, drive):
 def print_table(rounds_by_row):
     def cell(rounds, key):
         values = [figures[key] for figures in rounds if figures.get(key) is not None]
-        return COLUMNS[key][1].format((max if key == "failures" else median)(values)) if values else "-"
+        summary = max if key in ("failures", "lost") else median
+        return COLUMNS[key][1].format(summary(values)) if values else "-"
 
     keys = [key for key in COLUMNS if any(cell(rounds, key) != "-" for rounds in rounds_by_row.values())]
     print("| | " + " | ".join(COLUMNS[key][0] for key in keys) + " |\n" + "|---" * (len(keys) + 1) + "|")

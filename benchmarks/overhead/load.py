@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from time import perf_counter
 
+import aiohttp
 import numpy as np
 import trustme
 
@@ -58,6 +59,16 @@ async def scrape(target):
         lines += data.count(b"\n")
     writer.close()
     return lines, perf_counter() - began
+
+
+async def measurements_lost(target):
+    """Spans, log lines and inspections dropped, and faults in measuring, since the proxy started."""
+    if not target.admin_port:
+        return None
+    async with aiohttp.request("GET", f"http://127.0.0.1:{target.admin_port}/metrics") as reply:
+        lines = (await reply.text()).splitlines()
+    losses = ("tokentach_dropped_total", "tokentach_observer_errors_total")
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(losses))
 
 
 async def fill_series(target):
@@ -118,6 +129,7 @@ async def stream_through(target, provider, streams=200, ask=None, seconds=10, sc
         "memory_growth_mib": memory - memory_before,
         "ready_s": target.ready_s,
         "failures": seen.failures + seen_beside.failures,
+        "lost": await measurements_lost(target),
         "scrape_lines": max((lines for lines, _ in scrapes), default=None),
         "scrape_s": percentile([took for _, took in scrapes], 50),
         **_errors_of_the_records(target, provider, seen),

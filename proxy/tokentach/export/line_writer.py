@@ -3,12 +3,11 @@
 import os
 import select
 import threading
-import time
 from collections.abc import Callable
 from typing import Final
 
 _MAX_WAITING_BYTES: Final = 4 * 1024 * 1024
-_PAUSE_S: Final = 0.02  # between writes, so that a busy proxy wakes the thread seldom
+_PAUSE_S: Final = 0.1  # between writes, so that a busy proxy wakes the thread seldom
 
 
 class LineWriter:
@@ -16,6 +15,7 @@ class LineWriter:
         self._descriptor = descriptor
         self._on_lost = on_lost
         self._changed = threading.Condition()
+        self._hurry = threading.Event()
         self._waiting = bytearray()
         self._writing = False
         self._mid_line = False
@@ -24,12 +24,14 @@ class LineWriter:
     def write(self, line: bytes) -> None:
         with self._changed:
             if len(self._waiting) < _MAX_WAITING_BYTES:
+                if not self._waiting:
+                    self._changed.notify_all()
                 self._waiting += line + b"\n"
-                self._changed.notify_all()
                 return
         self._on_lost(1)
 
     def flush(self, seconds: float) -> None:
+        self._hurry.set()
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting and not self._writing, seconds)
 
@@ -41,7 +43,7 @@ class LineWriter:
                 self._changed.wait_for(lambda: self._waiting)
                 lines, self._waiting, self._writing = self._waiting, bytearray(), True
             self._write_out(lines)
-            time.sleep(_PAUSE_S)
+            self._hurry.wait(_PAUSE_S)
 
     def _write_out(self, lines: bytearray) -> None:
         try:

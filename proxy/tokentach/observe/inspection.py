@@ -20,7 +20,6 @@ _T = TypeVar("_T")
 
 _TICK_S: Final = 0.5  # past the time in which a request may be resent, so its body can go at the first tick
 _TOKENIZER_WAIT_S: Final = 2
-_LARGE_BODY_BYTES: Final = 128 * 1024
 _FOLLOW_UP_S: Final = 0.02
 
 
@@ -62,9 +61,8 @@ class Inspection:
         self._next_tick.cancel()
         if self._next_turn:
             self._next_turn.cancel()
-        if not self._request_read and self._body.size > _LARGE_BODY_BYTES:
-            # Reading it takes milliseconds, in which a client's follow-up request would have to wait.
-            await asyncio.sleep(_FOLLOW_UP_S)
+        # A client's next request often follows at once, and should not wait for this one's record.
+        await asyncio.sleep(_FOLLOW_UP_S)
         while not self._work():
             await asyncio.sleep(0)
         if reply_ended:
