@@ -1,5 +1,6 @@
 """The log line, the metrics and the span of a request agree."""
 
+import itertools
 import re
 import threading
 import time
@@ -9,7 +10,7 @@ import pytest
 from tests.support.process import wait_for
 from tests.support.spans import SpanReceiver, attributes
 from tests.support.streams import CHAT, chat, chat_end, chat_request, chat_usage
-from tests.support.upstream import PATIENCE_S, SSE, call
+from tests.support.upstream import PATIENCE_S, SSE, Client, call
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 OPENMETRICS = {"Accept": "application/openmetrics-text; version=1.0.0"}
@@ -200,3 +201,32 @@ def test_odd_model_names_break_no_scrape_and_no_span_batch(start_proxy, upstream
     ]
     assert proxy.metric("requests_total") == len(collector.spans(5)) == 5
     assert max(map(len, proxy.scrape(OPENMETRICS).splitlines())) < 500
+
+
+def test_ten_thousand_model_names_leave_the_series_capped(start_proxy, upstream):
+    versions = itertools.count()
+    upstream.script = lambda served: served.reply(b'{"model":"v%d"}' % next(versions))
+    proxy = start_proxy().proxy
+    with Client(proxy.port) as client:
+        for number in range(10_000):
+            assert client.request(f"/up{CHAT}", {"model": f"m{number}"}).status() == 200
+            client.read_body()
+    wait_for(lambda: proxy.metric("requests_total") == 10_000)
+    scrape = proxy.scrape()
+    assert set(re.findall(r'[{,]model="(\w+)"', scrape)) == {"other", *(f"m{number}" for number in range(32))}
+    # The model `other` has four response models, and `other` for the rest.
+    assert scrape.count("\ntokentach_requests_total{") == 32 + 5
+
+
+def test_impossible_usage_is_replaced_by_a_marked_estimate(start_proxy, upstream, collector):
+    proxy = start_proxy(env=collector.env).proxy
+    counts = (-5, 10**30, 1e308, 2.5, "many")
+    for count in counts:
+        upstream.script = lambda served, count=count: served.stream(
+            [chat("Hello there!"), chat_end(count, input=count)]
+        )
+        assert call(proxy.port, f"/up{CHAT}", chat_request()).status == 200
+    records = proxy.records(len(counts))
+    assert {(record["output_tokens"], record["output_estimated"]) for record in records} == {(3, True)}
+    assert proxy.metric("output_tokens_total") == 3 * len(counts)
+    assert len(collector.spans(len(counts))) == len(counts)
