@@ -1,6 +1,6 @@
 """Time and peak memory of `tokentach report` on a million records.
 
-It fails past 500 MiB, or past 10 s on a plain file. A pipe and gzip are read on one core, and only reported.
+It fails past 10 s or 500 MiB.
 
 python -m benchmarks.report [--records 1000000]
 """
@@ -85,7 +85,7 @@ def main():
                     source, "--format", form, "-o", folder / f"report.{form}", stdin=stdin
                 )
             print(f"| {label} | {form} | {seconds:.1f} | {cpu:.1f} | {mib:.0f} |", flush=True)
-            missed |= (label == "File" and seconds > MOST_SECONDS) or mib > MOST_MIB
+            missed |= seconds > MOST_SECONDS or mib > MOST_MIB
         report = json.loads((folder / "report.json").read_text())
     if (report["input"]["records"], report["groups"][0]["verdict"]) != (records, "capacity"):
         sys.exit("The report is wrong: it lost records or missed the planted cause.")
