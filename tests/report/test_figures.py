@@ -1,5 +1,8 @@
 """Which hours are compared, and the figures and conditions shown for them."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -140,6 +143,14 @@ def test_an_hour_cut_by_until_is_not_whole(group):
 def test_clock_hours_follow_the_time_zone(group):
     records = [record for hour, count in enumerate([60, 200, 40]) for record in hour_of(hour + 0.5, count)]
     assert hours(group(records, "--timezone", "Asia/Kolkata")) == ("01:30", "02:30")
+
+
+def test_the_hour_that_repeats_when_summer_time_ends_is_told_apart(run):
+    night = 237 * 24  # 2026-10-25
+    records = hour_of(night, 90) + hour_of(night + 1, 40) + hour_of(night + 2, 60)
+    text = run("-", "--timezone", "Europe/Berlin", stdin="\n".join(map(json.dumps, records))).stdout
+    assert re.search(r"02:00 CEST +02:00 CET ", text)
+    assert "2026-10-25 03:59 Europe/Berlin" in text
 
 
 def test_the_conditions_stand_beside_the_figures(group):

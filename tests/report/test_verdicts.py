@@ -178,6 +178,34 @@ def test_a_load_tester_on_a_saturated_server(group):
     assert any("number of workers" in warning for warning in result["warnings"])
 
 
+def test_workers_that_are_added_within_each_window_are_the_load(group):
+    random, records = np.random.default_rng(0), []
+    joins = [0, *(60 * np.log2(np.arange(2, 33)) + 30)]
+    for now in joins:
+        while now < 420:
+            duration = np.searchsorted(joins, now, "right") * random.uniform(0.4, 0.6)
+            timings = {"duration_s": duration, "output_tps": 40 / duration}
+            records.append({"v": 1, "time": format_time(START + now), "route": "r"} | timings)
+            now += duration + 0.002
+    result = group(records, "--window", "1m")
+    assert result["verdict"] == "capacity"
+    assert any("number of workers" in warning for warning in result["warnings"])
+
+
+def test_agents_that_pile_up_in_an_incident_are_not_load(group):
+    """Each makes its calls back to back. As many start in the slow hours as in the others."""
+    random, records = np.random.default_rng(0), []
+    for now in random.uniform(0, 8 * 3_600, 600):
+        for _ in range(6):
+            duration = (30 if 2 <= now / 3_600 < 4 else 10) * random.uniform(0.8, 1.2)
+            timings = {"duration_s": duration, "output_tps": 400 / duration}
+            records.append({"v": 1, "time": format_time(START + now), "route": "r"} | timings)
+            now += duration + 0.01
+    result = group(records)
+    assert result["verdict"] == "not_your_load"
+    assert result["slow_windows"] == ["2026-03-02T02:00:00Z", "2026-03-02T03:00:00Z"]
+
+
 def test_in_short_windows_slowness_may_trail_the_peak(group):
     loads = [40, 40, 160, 40, 40, 40, 160, 40, 40]
     records = []

@@ -48,9 +48,10 @@ def listed(items: Sequence[str], most: int, separator: str = ", ") -> str:
 
 
 def clock(moment: datetime, options: Options) -> str:
-    return moment.astimezone(options.timezone).strftime(
-        "%H:%M:%S" if options.window_seconds % 60 else "%H:%M"
-    )
+    """A time that occurs twice, as summer time ends, says which of the two it is."""
+    local = moment.astimezone(options.timezone)
+    repeats = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+    return local.strftime(("%H:%M:%S" if options.window_seconds % 60 else "%H:%M") + " %Z" * repeats)
 
 
 def day(moment: datetime, options: Options) -> str:

@@ -15,6 +15,7 @@ _LEAST_RANGE: Final = 1.2
 _SAME_PATTERN: Final = 0.9
 _LASTS_INTO_NEXT: Final = 0.2  # of a window
 _LONGEST_HANDOVER_S: Final = 0.1
+_STEADY: Final = 0.2  # variance over mean of the number under way; callers who come at random make it 1
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def _sent_by_workers(route: Requests, windows: Windows) -> bool:
 
     Elsewhere the number in flight rises by itself when a provider slows, so it is no evidence. Here the
     caller sets it, and it is the only sign of load: a saturated server lets no more requests start.
+    An agent's calls follow each other too, but agents come and go, and pile up when the provider is slow.
     """
     ends = np.sort(known(route["time"] + route["duration_s"]))
     if not len(ends):
@@ -73,5 +75,16 @@ def _sent_by_workers(route: Requests, windows: Windows) -> bool:
     # So short that one start in five, at most, falls inside it by chance.
     handover = np.minimum(0.15 * windows.covered_seconds / counts, _LONGEST_HANDOVER_S)[window]
     ended_before = np.searchsorted(ends, route["time"] - handover)
-    follows = np.searchsorted(ends, route["time"] + handover / 4) > ended_before
-    return bool(np.mean(np.bincount(window, follows) / counts > 0.6) > 0.7)
+    ended = np.searchsorted(ends, route["time"] + handover / 4)
+    following = np.bincount(window, ended > ended_before)
+    if np.mean(following / counts > 0.6) <= 0.7:
+        return False
+
+    starts = np.sort(route["time"][~np.isnan(route["duration_s"])])
+    others = np.maximum(np.searchsorted(starts, route["time"]) - ended, 0)
+    mean, most = np.bincount(window, others) / counts, np.zeros(len(counts), np.int64)
+    np.maximum.at(most, window, others)
+    steady = np.bincount(window, (others - mean[window]) ** 2) / counts <= _STEADY * mean
+    # While a tester adds workers, hardly more requests start afresh than there are workers.
+    few_join = counts - following <= most + 1
+    return bool(np.mean(steady | few_join) > 0.5)

@@ -38,7 +38,7 @@ _ADVICE: Final[dict[Verdict, tuple[str, ...]]] = {
         "Look for what this log cannot see: other users of the same key or server, and the network.",
         "Try another region or provider as a fallback. Sending less is unlikely to help.",
     ),
-    "steady": ("Nothing to fix at this load. Run the report again as traffic grows.",),
+    "steady": ("No slowdown to fix at this load. Run the report again as traffic grows.",),
     "not_enough_data": (
         "Send requests of the same size at both light and heavy load, or collect more {window}s.",
     ),
