@@ -75,6 +75,30 @@ def test_without_a_proxy_nothing_is_added():
     assert "HTTPS_PROXY" not in result.env("tokentach")
 
 
+@pytest.mark.parametrize(
+    ("neighbour", "stays_direct"),
+    [
+        ({"HTTP_PROXY": PROXY}, False),
+        ({"http_proxy": from_key("HTTP_PROXY"), "no_proxy": from_key("NO_PROXY")}, False),
+        ({"ALL_PROXY": PROXY}, False),
+        ({"HTTP_PROXY": PROXY, "no_proxy": ".svc"}, True),
+        ({"HTTPS_PROXY": PROXY}, True),
+    ],
+)
+def test_a_container_without_a_proxy_is_not_sent_through_its_neighbours(neighbour, stays_direct):
+    direct = container(env={"OPENAI_BASE_URL": "http://vllm.ml.svc/v1"})
+    objects = [pod(direct, container("b", env=neighbour | {"ANTHROPIC_BASE_URL": "https://llm.example"}))]
+    if stays_direct:
+        assert egress_proxy(URL("http://vllm.ml.svc"), InjectedPod(objects).env("tokentach")) is None
+    else:
+        assert "container app reaches http://vllm.ml.svc/v1 directly" in refusal(objects)
+
+
+def test_a_container_that_only_a_flag_reaches_gets_a_note_about_the_proxy():
+    result = InjectedPod([pod(container(env={"HTTPS_PROXY": PROXY}), container("logs"))], *OPENAI)
+    assert "logs: calls to OPENAI_BASE_URL now pass the pod's egress proxy" in result.report
+
+
 def test_a_source_that_cannot_be_seen_is_pointed_out():
     assert "--egress-from configmap/egress" in InjectedPod([pod(container(envFrom=ENV_FROM))], *OPENAI).report
 

@@ -103,12 +103,49 @@ def test_a_base_url_in_an_env_from_source_is_respected(kind, reference):
     assert f"overrides any value that {kind.lower()}/llm" in run_inject([app], "--provider", "openai").stderr
 
 
+@pytest.mark.parametrize(
+    ("of_source", "of_pod", "seen"),
+    [("shop", None, True), (None, "shop", True), ("shop", "shop", True), ("other", "shop", False)],
+)
+def test_an_object_without_a_namespace_may_land_in_any(of_source, of_pod, seen):
+    metadata = {"name": "llm", "namespace": of_source}
+    source = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"OPENAI_BASE_URL": "x"}}
+    app = pod(container(envFrom=[{"secretRef": {"name": "llm"}}]), metadata={"namespace": of_pod})
+    assert ("will not replace it" in run_inject([source, app], "--provider", "openai").stderr) == seen
+
+
+@pytest.mark.parametrize("endpoint", ["https://acme.openai.azure.com", FROM_SECRET])
+def test_a_provider_flag_never_takes_traffic_from_azure(endpoint):
+    objects = with_env(AZURE_OPENAI_ENDPOINT=endpoint)
+    assert "--env OPENAI_BASE_URL=openai" in refusal(objects, "--provider", "openai")
+    assert (
+        f"OPENAI_BASE_URL={SIDECAR}/openai/v1" in run_inject(objects, "--env=OPENAI_BASE_URL=openai").stderr
+    )
+
+
+def test_a_provider_that_borrows_openais_variable_says_what_follows():
+    assert "now calls mistral" in InjectedPod([pod()], "--provider", "mistral").report
+    assert "note" not in InjectedPod([pod()], "--provider", "openai").report
+
+
 def test_env_replaces_a_hidden_value_and_says_so():
     flags = "--route", f"vllm={VLLM}/", "--env", "OPENAI_BASE_URL=vllm"
     result = InjectedPod(with_env(OPENAI_BASE_URL=FROM_SECRET), *flags)
     assert result.env() == {"OPENAI_BASE_URL": f"{SIDECAR}/vllm"}
     assert result.routes == {"vllm": {"upstream": VLLM}}
     assert "is replaced as asked" in result.report
+
+
+def test_a_replaced_reference_is_nulled_for_kubectl_apply_but_only_once():
+    flags = "--env", "OPENAI_BASE_URL=openai"
+    app = container(env={"OPENAI_BASE_URL": FROM_SECRET})
+    assert "valueFrom: null" not in injected([pod(app)], *flags)
+    live = InjectedPod([pod(app, metadata={"uid": "1"})], *flags)
+    assert live.spec["containers"][0]["env"][0]["valueFrom"] is None
+    once = injected([pod(app, metadata={"uid": "1"})], *flags)
+    as_stored = once.replace("      valueFrom: null\n", "")
+    assert as_stored != once
+    assert injected(as_stored, *flags) == as_stored
 
 
 @pytest.mark.parametrize("flags", [[], ["--env", "OPENAI_BASE_URL=vllm"]])

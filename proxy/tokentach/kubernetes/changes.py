@@ -27,6 +27,7 @@ class _Undo(Struct, omit_defaults=True):
 class Changes:
     def __init__(self, workload: Workload) -> None:
         self._pod = workload.pod
+        self._is_live = workload.is_live
         self._undo = _Undo()
 
     def set_variable(self, container: Object, name: str, value: str) -> None:
@@ -35,7 +36,11 @@ class Changes:
             self._field(container, "env", [], container["name"]).append({"name": name, "value": value})
         else:
             was = {key: entry[key] for key in entry if key != "name"}
-            entry.pop("valueFrom", None)
+            if self._is_live and "valueFrom" in entry:
+                # Without the null, `kubectl apply` keeps the field in an object that Helm or `create` made.
+                entry["valueFrom"] = None
+            else:
+                entry.pop("valueFrom", None)
             entry["value"] = value
         self._undo.env.setdefault(container["name"], {})[name] = _VariableChange(value, was)
 

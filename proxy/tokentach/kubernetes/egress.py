@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Final
 
+from yarl import URL
+
+from tokentach.config.egress import egress_proxy
 from tokentach.errors import UserError
 from tokentach.kubernetes.changes import Changes
 from tokentach.kubernetes.options import Options
+from tokentach.kubernetes.routing import Assignment
 from tokentach.kubernetes.workloads import Object, Workload, declared_variable, env_sources, literal_value
 
 _PROXIES: Final = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
@@ -26,7 +30,13 @@ class Egress:
     notes: list[str] = field(default_factory=list)
 
 
-def carry_egress(workload: Workload, containers: list[Object], options: Options, changes: Changes) -> Egress:
+def carry_egress(
+    workload: Workload,
+    containers: list[Object],
+    assignments: list[Assignment],
+    options: Options,
+    changes: Changes,
+) -> Egress:
     """Copies proxy and CA settings for the sidecar, and exempts loopback in the given containers."""
     egress = Egress()
     settings = [_proxy_settings(workload, container, options) for container in containers]
@@ -47,8 +57,30 @@ def carry_egress(workload: Workload, containers: list[Object], options: Options,
             )
     if egress.env:
         egress.notes.append("the sidecar uses the pod's egress proxy; loopback is exempt from it.")
+        direct = [container for container, own in zip(containers, settings, strict=True) if not own]
+        for each in assignments:
+            if each.container in direct:
+                _check_stays_direct(workload, each, egress)
     _carry_ca_bundle(workload, containers, egress)
     return egress
+
+
+def _check_stays_direct(workload: Workload, assignment: Assignment, egress: Egress) -> None:
+    """A container that had no proxy must not be sent through its neighbour's."""
+    container, variable, _, destination = assignment
+    environment = {entry["name"]: "proxy" for entry in egress.env if literal_value(entry) != ""}
+    environment |= {"NO_PROXY": _by_name(egress.env)["NO_PROXY"]["value"], "no_proxy": ""}
+    if destination.startswith("http") and not egress_proxy(URL(destination), environment):
+        return
+    # One that only a flag reaches may call no model at all, and `envFrom` may hide a proxy.
+    if not workload.variable(container, variable) or workload.unseen_sources(container):
+        egress.notes.append(f"{container['name']}: calls to {variable} now pass the pod's egress proxy too.")
+        return
+    raise UserError(
+        f"{workload}: container {container['name']} reaches {destination} directly, but the sidecar would "
+        "use another container's egress proxy. Add the host to that container's NO_PROXY, or choose with "
+        "--container."
+    )
 
 
 def _by_name(entries: list[Object]) -> dict[str, Object]:

@@ -1,6 +1,7 @@
 """Adds the sidecar to every chosen workload of a manifest, or removes it, and says what was done."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Final, NamedTuple
 
 from tokentach.errors import UserError
@@ -113,6 +114,7 @@ def _inject_into(workload: Workload, options: Options, by_routes_alone: bool) ->
         return False, [f"unchanged, since {workload.owner} manages it"]
     old_sidecar = _named(workload.containers, sidecar.NAME)
     old_volume = _named(workload.spec.get("volumes"), sidecar.CONFIG_VOLUME)
+    old_variables = {each["name"]: deepcopy(each.get("env") or []) for each in workload.containers}
     # Starting from the original makes a second run equal the first, and lets new flags replace old ones.
     was_injected = undo(workload)
     chosen = _chosen_containers(workload, options)
@@ -128,9 +130,10 @@ def _inject_into(workload: Workload, options: Options, by_routes_alone: bool) ->
 
     changes = Changes(workload)
     routed = [c for c in chosen if any(each.container is c for each in routing.assignments)]
-    egress = carry_egress(workload, routed or chosen, options, changes)
+    egress = carry_egress(workload, routed or chosen, routing.assignments, options, changes)
     for each in routing.assignments:
         changes.set_variable(each.container, each.variable, each.value)
+    _drop_spent_nulls(workload, old_variables)
     container = sidecar.sidecar_container(workload, options, routing.routes, egress)
     changes.add_item("initContainers", _keep_defaults(old_sidecar, container), first=True)
     if options.config_map:
@@ -172,6 +175,15 @@ def _keep_defaults(old: Object | None, new: Object) -> Object:
     if old is None or not sidecar.includes(old, new) or ("envFrom" in old) != ("envFrom" in new):
         return new
     return old
+
+
+def _drop_spent_nulls(workload: Workload, old_variables: dict[str, list[Object]]) -> None:
+    """The API server drops `valueFrom: null` once it has done its work, and a second run leaves it so."""
+    for container in workload.containers:
+        for entry in container.get("env") or ():
+            bare = {"name": entry["name"], "value": entry.get("value")}
+            if entry == bare | {"valueFrom": None} and bare in old_variables[container["name"]]:
+                del entry["valueFrom"]
 
 
 def _announce(workload: Workload, options: Options, changes: Changes) -> Iterator[str]:

@@ -78,9 +78,9 @@ class _Planner:
                 continue
             # A library that reads several names for one URL could be led away from any of them.
             rivals = next((each for each in (OPENAI_VARIABLES, ANTHROPIC_VARIABLES) if name in each), (name,))
-            entries = filter(None, (self._workload.variable(container, each) for each in rivals))
-            held = [entry["name"] for entry in entries if literal_value(entry) != ""]
+            held = self._held(container, rivals)
             if not held:
+                self._check_meaning(container, name, provider)
                 self._add_target(container, name, provider)
             elif any(self._is_assigned(container, each) for each in held):
                 self._note(container, f"{held[0]} keeps its own server; --provider {provider} is not needed.")
@@ -90,6 +90,23 @@ class _Planner:
                     f"a private server, so --provider {provider} will not replace it. Say where it leads: "
                     f"--route NAME=URL --env {held[0]}=NAME, or --env {held[0]}={provider}."
                 )
+
+    def _held(self, container: Object, names: tuple[str, ...]) -> list[str]:
+        entries = filter(None, (self._workload.variable(container, each) for each in names))
+        return [entry["name"] for entry in entries if literal_value(entry) != ""]
+
+    def _check_meaning(self, container: Object, name: str, provider: str) -> None:
+        """OPENAI_BASE_URL is also obeyed by clients that call someone other than `provider` today."""
+        if name != "OPENAI_BASE_URL":
+            return
+        if self._held(container, ("AZURE_OPENAI_ENDPOINT",)):
+            raise UserError(
+                f"{self._workload}, container {container['name']}: AZURE_OPENAI_ENDPOINT is set, and "
+                f"OpenAI's JavaScript SDK prefers {name} to it, so --provider {provider} could send Azure's "
+                f"requests elsewhere. If the application is safe from that: --env {name}={provider}."
+            )
+        if provider != "openai":
+            self._note(container, f"every OpenAI SDK client with no URL in its code now calls {provider}.")
 
     def _variable_names(self, container: Object) -> list[str]:
         names = [entry["name"] for entry in container.get("env") or ()]

@@ -79,6 +79,7 @@ class Workload:
     name: str
     pod: Object  # a Pod or a pod template: `metadata` and `spec`
     owner: str | None  # the controller that made it
+    is_live: bool  # read from a cluster
     sources: dict[tuple[str, str], Object]  # the data of its namespace's ConfigMaps and Secrets in this input
 
     def __str__(self) -> str:
@@ -100,7 +101,8 @@ class Workload:
         for kind, source, prefix in reversed([*env_sources(container)]):
             key = name.removeprefix(prefix)
             if name.startswith(prefix) and key in self.sources.get((kind, source), ()):
-                return {"name": name, "valueFrom": {f"{kind}KeyRef": {"name": source, "key": key}}}
+                reference = {"name": source, "key": key, "optional": True}
+                return {"name": name, "valueFrom": {f"{kind}KeyRef": reference}}
         return None
 
     def unseen_sources(self, container: Object) -> list[str]:
@@ -138,18 +140,26 @@ def find_workloads(documents: list[Any]) -> tuple[list[Any], list[Workload]]:
     objects: list[tuple[str, str, Object]] = []
     for document in documents:
         copies.append(_collect(document, objects))
-    sources: dict[str, dict[tuple[str, str], Object]] = {}
+    sources: list[tuple[str, tuple[str, str], Object]] = []
+    nearby: dict[str, dict[tuple[str, str], Object]] = {}
     workloads = []
     for group, kind, item in objects:
         metadata = _mapping(item.get("metadata"))
         name = str(metadata.get("name") or metadata.get("generateName") or "(unnamed)")
-        nearby = sources.setdefault(str(metadata.get("namespace") or ""), {})
+        namespace = str(metadata.get("namespace") or "")
         if (group, kind) in _POD_PATHS:
             pod = _pod_of(item, _POD_PATHS[group, kind], f"{kind}/{name}")
-            workloads.append(Workload(kind, name, pod, _controller(metadata), nearby))
+            found = nearby.setdefault(namespace, {})
+            workloads.append(Workload(kind, name, pod, _controller(metadata), "uid" in metadata, found))
         elif not group and kind in ("ConfigMap", "Secret"):
             data = _mapping(item.get("data")) | _mapping(item.get("stringData"))
-            nearby["secret" if kind == "Secret" else "configMap", name] = data
+            sources.append((namespace, ("secret" if kind == "Secret" else "configMap", name), data))
+    for namespace, found in nearby.items():
+        # An object that names no namespace lands in the one that kubectl is given, which may be any.
+        for where, key, data in sources:
+            if not (where and namespace):
+                found[key] = found.get(key, {}) | data
+        found |= {key: data for where, key, data in sources if where == namespace}
     return copies, workloads
 
 
