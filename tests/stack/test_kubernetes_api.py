@@ -116,6 +116,38 @@ def test_a_live_deployment_is_injected_and_restored(cluster, form):
     cluster.kubectl("delete", "-f", "-", stdin=APP)
 
 
+def test_a_reference_is_replaced_in_a_deployment_that_apply_did_not_make(cluster):
+    def live():
+        return cluster.kubectl("get", "deployment/chat", "--output=yaml")
+
+    deployment = by_kind(APP)["Deployment"]
+    hidden = {"name": "LLM", "valueFrom": {"secretKeyRef": {"name": "llm", "key": "url"}}}
+    pod_of(deployment)["spec"]["containers"][0]["env"].append(hidden)
+    cluster.kubectl("create", "-f", "-", stdin=json.dumps(deployment))
+    before = pod_of(yaml.safe_load(live()))
+    result = cluster.attempt("kubectl", "apply", "-f", "-", stdin=injected(live(), *EVERY_FLAG))
+    assert result.returncode == 0, result.stderr
+    after = live()
+    assert injected(after, *EVERY_FLAG) == after
+    cluster.kubectl("apply", "-f", "-", stdin=injected(after, "--remove"))
+    assert pod_of(yaml.safe_load(live())) == before
+    cluster.kubectl("delete", "deployment/chat")
+
+
+def test_a_variable_in_the_values_replaces_the_charts_own(cluster):
+    env = [
+        {"name": "OTEL_RESOURCE_ATTRIBUTES", "value": "pod=$(POD_NAME)"},
+        {"name": "NODE_IP", "value": "10.0.0.1"},
+    ]
+    values = NO_MONITORING | {"proxy": SHARED | {"otlpEndpoint": "http://$(NODE_IP):4317", "env": env}}
+    text = render(cluster, values)
+    # Helm 4 applies on the server, which refuses a name that occurs twice.
+    cluster.kubectl("apply", "--server-side", "--dry-run=server", "-f", "-", stdin=text)
+    found = environment(pod_of(by_kind(text)["Deployment"])["spec"]["containers"][0])
+    assert found["OTEL_RESOURCE_ATTRIBUTES"] == "pod=chat-1"
+    assert found["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://10.0.0.1:4317"
+
+
 @pytest.mark.parametrize(("values", "kinds"), VARIANTS.values(), ids=VARIANTS)
 def test_every_chart_variant_passes_lint_and_is_accepted(cluster, values, kinds):
     cluster.helm("lint", "--strict", CHART, values=values)

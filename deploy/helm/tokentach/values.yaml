@@ -46,6 +46,7 @@ proxy:
   config: {}
   # Where spans go, such as http://collector.otel:4318. Port 4317 means gRPC.
   otlpEndpoint: ""
+  # A variable given here replaces the chart's own of that name.
   env: []
   envFrom: []
 

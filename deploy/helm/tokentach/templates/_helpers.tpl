@@ -30,3 +30,43 @@ labels:
 {{- define "tokentach.prometheusLabels" -}}
 {{- with .Values.prometheusRelease }}release: {{ quote . }}{{ end -}}
 {{- end }}
+
+{{- define "tokentach.ownEnv" -}}
+{{- with .Values.proxy -}}
+- name: POD_IP
+  valueFrom: {fieldRef: {fieldPath: status.podIP}}
+- {name: TOKENTACH_LISTEN, value: "[$(POD_IP)]:8642"}
+- {name: TOKENTACH_ADMIN_LISTEN, value: "[$(POD_IP)]:9642"}
+- {name: TOKENTACH_CONFIG, value: /etc/tokentach/config.yaml}
+- {name: TOKENTACH_LIMITS_ACCEPT_AFTER_SIGNAL_SECONDS, value: "{{ int .shutdown.acceptSeconds }}"}
+- {name: TOKENTACH_LIMITS_DRAIN_SECONDS, value: "{{ int .shutdown.drainSeconds }}"}
+- {name: TOKENTACH_LIMITS_FLUSH_SECONDS, value: "{{ int .shutdown.flushSeconds }}"}
+{{- with .otlpEndpoint }}
+- name: POD_NAME
+  valueFrom: {fieldRef: {fieldPath: metadata.name}}
+- name: NODE_IP
+  valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+- {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+{{- if regexMatch ":4317/?$" . }}
+- {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: grpc}
+{{- end }}
+- name: OTEL_RESOURCE_ATTRIBUTES
+  value: k8s.pod.name=$(POD_NAME),k8s.namespace.name={{ $.Release.Namespace }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Server-side apply refuses a repeated name, so proxy.env replaces. A $(NAME) must follow its variable. */}}
+{{- define "tokentach.env" -}}
+{{- $given := default list .Values.proxy.env -}}
+{{- $names := list -}}
+{{- range $given }}{{ $names = append $names .name }}{{ end -}}
+{{- $fields := list -}}
+{{- $values := list -}}
+{{- range include "tokentach.ownEnv" . | fromYamlArray -}}
+{{- if not (has .name $names) -}}
+{{- if .valueFrom }}{{ $fields = append $fields . }}{{ else }}{{ $values = append $values . }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- concat $fields $given $values | toYaml -}}
+{{- end }}

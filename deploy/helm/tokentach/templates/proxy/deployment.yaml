@@ -50,29 +50,7 @@ spec:
           imagePullPolicy: {{ default "IfNotPresent" .imagePullPolicy }}
           args: [serve]
           env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - {name: TOKENTACH_LISTEN, value: "[$(POD_IP)]:8642"}
-            - {name: TOKENTACH_ADMIN_LISTEN, value: "[$(POD_IP)]:9642"}
-            - {name: TOKENTACH_CONFIG, value: /etc/tokentach/config.yaml}
-            - {name: TOKENTACH_LIMITS_ACCEPT_AFTER_SIGNAL_SECONDS, value: "{{ int .shutdown.acceptSeconds }}"}
-            - {name: TOKENTACH_LIMITS_DRAIN_SECONDS, value: "{{ int .shutdown.drainSeconds }}"}
-            - {name: TOKENTACH_LIMITS_FLUSH_SECONDS, value: "{{ int .shutdown.flushSeconds }}"}
-            {{- with .otlpEndpoint }}
-            - name: POD_NAME
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            - name: NODE_IP
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
-            {{- if regexMatch ":4317/?$" . }}
-            - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: grpc}
-            {{- end }}
-            - name: OTEL_RESOURCE_ATTRIBUTES
-              value: k8s.pod.name=$(POD_NAME),k8s.namespace.name={{ $.Release.Namespace }}
-            {{- end }}
-            {{- with .env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+            {{- include "tokentach.env" $ | nindent 12 }}
           {{- with .envFrom }}
           envFrom:
             {{- toYaml . | nindent 12 }}
