@@ -1,5 +1,6 @@
 """A small fixture of our own for each dialect, streamed and not. All give the same answer and counts."""
 
+import json
 from typing import NamedTuple
 
 import pytest
@@ -16,6 +17,7 @@ from tests.support.streams import (
     chat_usage,
     invoke_chunk,
     measure,
+    paced,
     split_bytewise,
     sse,
     typed,
@@ -233,6 +235,7 @@ def test_bedrock_counts_that_are_only_in_headers():
         ("/openai/deployments/my-gpt/completions", ("openai-completions", "text_completion", "my-gpt")),
         ("/openai/v1/responses", ("openai-responses", "chat", None)),
         ("/v1beta/models/gemini-x%3AgenerateContent", ("gemini", "generate_content", "gemini-x")),
+        ("/v1beta/models/gemini-x%3agenerateContent", ("gemini", "generate_content", "gemini-x")),
         ("/model/arn%3Aaws%3Ax%2Fy/converse", ("bedrock", "chat", "arn:aws:x/y")),
         (
             "/model/amazon.titan-embed-text-v2:0/invoke",
@@ -262,3 +265,65 @@ def test_llama_cpps_timings_stand_in_for_usage_as_a_marked_estimate():
     assert record.input_estimated and record.output_estimated
     two_choices = chat("Hello there!" * 4) + chat("Hello there!" * 4, index=1) + finish(0) + finish(1)
     assert measure([(1, two_choices)]).output_tokens == 24
+
+
+@pytest.mark.parametrize("content_type", [JSON, SSE, "text/plain", ""])
+def test_ollamas_first_line_shows_whether_a_mislabelled_reply_is_a_stream(content_type):
+    def read(reads):
+        record = measure(reads, "/api/chat", headers={"content-type": content_type})
+        assert measure(split_bytewise(reads), "/api/chat", headers={"content-type": content_type}) == record
+        return record
+
+    line = as_json({"message": {"content": " tok"}, "done": False}) + b"\n"
+    record = read([*paced(line, 41, 1, 0.025), (2, as_json(OLLAMA_END | {"eval_count": 41}))])
+    assert (record.outcome, record.stream, record.ttft_s, record.output_tps) == ("ok", True, 1, 40)
+    whole = FIXTURES["ollama"].whole
+    for body in (as_json(whole) + b"\n", json.dumps(whole, indent=2).encode()):
+        record = read([(1, body)])
+        check_counts(record, "ollama")
+        assert not record.stream
+
+
+@pytest.mark.parametrize("kind", ["shell_call_command", "apply_patch_call_operation_diff"])
+def test_the_commands_and_patches_of_a_responses_stream_are_content(kind):
+    end = typed("response.completed", response=RESPONSE | {"usage": {"output_tokens": 41}})
+    reads = [*paced(typed(f"response.{kind}.delta", delta=" tok"), 41, 1, 0.025), (2, end)]
+    record = measure(reads, "/v1/responses")
+    assert (record.ttft_s, record.output_tps, record.answer_chars) == (1, 40, 0)
+
+
+def test_an_anthropic_message_that_is_whole_in_its_first_event():
+    call = {"type": "tool_use", "name": "roll", "input": {"sides": 6}}
+    message = {"content": [call], "stop_reason": "tool_use", "usage": {"input_tokens": 9, "output_tokens": 7}}
+    record = measure([(1, typed("message_start", message=message) + typed("message_stop"))], "/v1/messages")
+    assert (record.ttft_s, record.finish_reasons) == (1, ["tool_use"])
+    assert (record.output_tokens, record.output_estimated) == (7, False)
+
+
+def test_anthropics_handover_to_a_fallback_model_is_a_pause():
+    text = block_delta(text=" tok")
+    reads = [*paced(text, 21, 1, 0.025), (2, block_start("fallback")), *paced(text, 21, 7, 0.025)]
+    record = measure([*reads, (8, anthropic_end(42))], "/v1/messages")
+    assert (record.output_tps, record.longest_stall_s) == (40, 0.025)
+
+
+def test_bedrock_text_that_has_citations_is_part_of_the_answer():
+    cited = {"content": [{"text": "is blue"}], "citations": [{"sourceContent": [{"text": "A source"}]}]}
+    body = {"output": {"message": {"content": [{"text": "It "}, {"citationsContent": cited}]}}}
+    assert measure([(1, as_json(body))], "/model/m/converse", headers={}).answer_chars == 10
+
+
+def test_a_bedrock_image_has_a_ttft():
+    image = aws_frame({"delta": {"image": {"source": {"bytes": "AAAA"}}}}, event_type="contentBlockDelta")
+    assert measure([(1, image)], "/model/m/converse-stream", headers={"content-type": AWS}).ttft_s == 1
+
+
+@pytest.mark.parametrize(
+    "choice", [{"delta": {"content": " tok"}}, {"message": {"content": " tok"}}, {"text": " tok"}]
+)
+def test_each_spelling_of_a_choice_in_an_invoke_stream(choice):
+    metrics = {"amazon-bedrock-invocationMetrics": {"outputTokenCount": 41}}
+    end = invoke_chunk({"choices": [{"stop_reason": "length"}]} | metrics)
+    reads = [*paced(invoke_chunk({"choices": [choice]}), 41, 1, 0.025), (2, end)]
+    record = measure(reads, "/model/m/invoke-with-response-stream", headers={"content-type": AWS})
+    assert (record.ttft_s, record.output_tps, record.finish_reasons) == (1, 40, ["length"])

@@ -112,6 +112,25 @@ def test_an_event_named_error_is_one_whatever_it_holds():
     assert (record.outcome, record.error_type) == ("provider_error", None)
 
 
+@pytest.mark.parametrize(
+    ("ending", "error_type"),
+    [
+        (
+            b'{\r\n  "error": {\r\n    "code": 503,\r\n    "status": "UNAVAILABLE"\r\n  }\r\n}\r\n',
+            "UNAVAILABLE",
+        ),
+        (b'error: {"code":500,"message":"Full","type":"server_error"}\n\n' + DONE, "server_error"),
+        (b"error: it fell over\n\n" + DONE, None),
+        (chat(finish="error") + DONE, None),
+    ],
+    ids=["bare JSON", "error field", "error field of text", "finish reason"],
+)
+def test_other_ways_in_which_a_stream_reports_an_error(ending, error_type):
+    reads = [(1, chat("a")), (2, ending)]
+    for record in (measure(reads), measure(split_bytewise(reads))):
+        assert (record.outcome, record.error_type, record.ttft_s) == ("provider_error", error_type, 1)
+
+
 def test_an_error_type_that_is_a_sentence_is_not_kept():
     body = as_json({"error": {"type": "Incorrect key sk-secret given"}})
     assert measure([(1, body)], status=401, headers=JSON).error_type is None
@@ -199,6 +218,21 @@ def test_an_image_is_not_counted_as_text():
     assert measure([(1, chat("Hi") + DONE)], request=chat_request(prompt=parts)).input_tokens == 4
 
 
-def test_a_prompt_that_the_provider_holds_is_not_estimated():
-    request = {"input": "And then?", "previous_response_id": "r1"}
+def test_geminis_instructions_count_in_either_spelling():
+    for key in ("systemInstruction", "system_instruction"):
+        request = {key: {"parts": [{"text": "Be brief, please"}]}}
+        assert measure([(1, DONE)], "/models/m:streamGenerateContent", request=request).input_tokens == 4
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        {"previous_response_id": "r1"},
+        {"prompt": {"id": "p1"}},
+        {"cachedContent": "c"},
+        {"cached_content": "c"},
+    ],
+)
+def test_a_prompt_that_the_provider_holds_is_not_estimated(held):
+    request = {"input": "And then?", **held}
     assert measure([(1, DONE)], "/v1/responses", request=request).input_tokens is None

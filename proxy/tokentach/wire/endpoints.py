@@ -30,6 +30,7 @@ class Dialect(NamedTuple):
     read_body: Read
     read_headers: Callable[[Mapping[str, str], Facts], None] | None = None
     streams_by_default: bool = False
+    opens_json_lines: Callable[[bytes], bool] | None = None
 
 
 class Endpoint(NamedTuple):
@@ -49,12 +50,14 @@ _CONVERSE: Final = Dialect("bedrock", bedrock_converse.read_event, bedrock_conve
 _INVOKE: Final = Dialect(
     "bedrock", bedrock_invoke.read_event, bedrock_invoke.read_body, bedrock_invoke.read_headers
 )
-_OLLAMA: Final = Dialect("ollama", ollama.read, ollama.read, streams_by_default=True)
+_OLLAMA: Final = Dialect(
+    "ollama", ollama.read, ollama.read, streams_by_default=True, opens_json_lines=ollama.opens_stream
+)
 _COHERE: Final = Dialect("cohere", cohere.read_event, cohere.read_body)
 
 _MODEL: Final = r"(?P<model>[^/]+)"
 _AZURE: Final = rf"(?:/deployments/{_MODEL})?"
-_VERTEX_RAW: Final = rf"/models/{_MODEL}(?::|%3A)(?:r|(?P<stream>streamR))awPredict"
+_VERTEX_RAW: Final = rf"/models/{_MODEL}(?::|%3[Aa])(?:r|(?P<stream>streamR))awPredict"
 
 # The end of a path, as prefixes vary. The first row that matches wins.
 _TABLE: Final[tuple[tuple[str, Dialect, Operation], ...]] = (
@@ -65,7 +68,7 @@ _TABLE: Final[tuple[tuple[str, Dialect, Operation], ...]] = (
     (r"/v1/messages", _ANTHROPIC, "chat"),
     (rf"/publishers/anthropic(?!/models/count-tokens){_VERTEX_RAW}", _ANTHROPIC, "chat"),
     (rf"/publishers/mistralai{_VERTEX_RAW}", _CHAT, "chat"),
-    (rf"/{_MODEL}(?::|%3A)(?:g|(?P<stream>streamG))enerateContent", _GEMINI, "generate_content"),
+    (rf"/{_MODEL}(?::|%3[Aa])(?:g|(?P<stream>streamG))enerateContent", _GEMINI, "generate_content"),
     (r"/model/(?P<model>.+)/converse(?P<stream>-stream)?", _CONVERSE, "chat"),
     (r"/model/(?=.*embed)(?P<model>.+)/invoke", _INVOKE, "embeddings"),
     (r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?", _INVOKE, "chat"),

@@ -12,7 +12,7 @@ from tokentach.wire.framings.aws import AwsEventStream
 from tokentach.wire.framings.json_array import JsonArray
 from tokentach.wire.framings.json_lines import JsonLines
 from tokentach.wire.framings.sse import ServerSentEvents
-from tokentach.wire.framings.whole import WholeBody
+from tokentach.wire.framings.whole import UntilFirstLine, WholeBody
 from tokentach.wire.pieces import LOST, Piece
 
 Event = Sequence[Piece]
@@ -66,8 +66,9 @@ class ReplyReader:
             if not plain:
                 return []
             kind = self._framing_for(plain[:1])
-            self.stream = kind is not WholeBody
-            self._framing = kind(self._max_bytes)
+            self._framing = self._adopt(kind)
+            if kind is WholeBody and self.successful and self._dialect.opens_json_lines:
+                self._framing = UntilFirstLine(self._max_bytes, self._adopt_by_first_line)
         events = []
         for payload in self._framing.feed(plain):
             events.append(self._event(payload))
@@ -85,6 +86,16 @@ class ReplyReader:
 
     def release(self) -> None:
         self._framing = None
+
+    def _adopt(self, kind: Callable[[int], Framing]) -> Framing:
+        self.stream = kind is not WholeBody
+        self._framing = kind(self._max_bytes)
+        return self._framing
+
+    def _adopt_by_first_line(self, line: bytes) -> Framing:
+        """Gateways relabel JSON lines, whose first byte is that of a whole body."""
+        opens_json_lines = self._dialect.opens_json_lines
+        return self._adopt(JsonLines if opens_json_lines and opens_json_lines(line) else WholeBody)
 
     def _framing_for(self, first: bytes) -> Callable[[int], Framing]:
         """Servers mislabel their replies, so the first byte has the last word."""

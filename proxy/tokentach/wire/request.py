@@ -49,10 +49,12 @@ class _Body(Struct):
     system: Raw = Raw()
     instructions: Raw = Raw()
     system_instruction: Raw = field(name="systemInstruction", default=Raw())
+    system_instruction_too: Raw = field(name="system_instruction", default=Raw())  # Gemini takes both
     # With any of these, part of the prompt is held by the provider and cannot be seen.
     previous_response_id: Raw = Raw()
     conversation: Raw = Raw()
     cached_content: Raw = field(name="cachedContent", default=Raw())
+    cached_content_too: Raw = field(name="cached_content", default=Raw())
 
 
 _decode: Final = decoder(_Body)
@@ -107,10 +109,17 @@ def _is_set(raw: Raw) -> bool:
 
 
 def _prompt(request: _Body, tools: tuple[Raw, ...]) -> list[str] | None:
-    if any(map(_is_set, (request.previous_response_id, request.conversation, request.cached_content))):
+    held = (
+        request.previous_response_id,
+        request.conversation,
+        request.cached_content,
+        request.cached_content_too,
+    )
+    # In the Responses API, a `prompt` that is an object names a stored one.
+    if any(map(_is_set, held)) or bytes(memoryview(request.prompt)[:1]) == b"{":
         return None
     parts = (
-        *(request.system, request.instructions, request.system_instruction),
+        *(request.system, request.instructions, request.system_instruction, request.system_instruction_too),
         *(request.messages, request.contents, request.input, request.prompt, request.input_text),
     )
     try:

@@ -77,6 +77,8 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
     if event.type == "content_block_start" and event.content_block:
         return _block(event.content_block)
     if event.type == "message_start" and event.message:
+        if event.message.stop_reason:  # a tool call made from the model's code comes whole, with no deltas
+            return _whole(event.message, facts)
         # Its output count is a placeholder, above 0 before anything is sent.
         facts.identify(event.message.model, event.message.id)
         _note_input(event.message.usage, facts)
@@ -90,8 +92,11 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
 
 
 def read_body(payload: bytes, facts: Facts) -> list[Piece]:
-    message = _decode_message(payload)
     facts.reasoning_is_summary = True
+    return _whole(_decode_message(payload), facts)
+
+
+def _whole(message: _Message, facts: Facts) -> list[Piece]:
     facts.identify(message.model, message.id)
     facts.note_error(message.error)
     facts.note_finish(0, message.stop_reason)
@@ -103,7 +108,7 @@ def _block(block: _Block) -> list[Piece]:
     if block.type in ("thinking", "redacted_thinking"):
         # A thinking block may turn out to hold a signature and no text.
         return [(HIDDEN_REASONING, 0, ""), *texts(0, (REASONING, block.thinking))]
-    if block.type.endswith("_tool_result") or block.type == "compaction":
+    if block.type.endswith("_tool_result") or block.type in ("compaction", "fallback"):
         return [(SERVER_TOOL, 0, "")]
     if block.type.endswith("tool_use"):
         # A stream opens the call with `{}` and sends the arguments later.

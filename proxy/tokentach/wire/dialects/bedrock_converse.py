@@ -6,7 +6,16 @@ from msgspec import Raw, Struct
 
 from tokentach.wire.decoding import compact, decoder
 from tokentach.wire.facts import Count, Envelope, Facts, first_given
-from tokentach.wire.pieces import HIDDEN_REASONING, REASONING, SERVER_TOOL, TEXT, Piece, texts, tool_call
+from tokentach.wire.pieces import (
+    HIDDEN_REASONING,
+    MEDIA,
+    REASONING,
+    SERVER_TOOL,
+    TEXT,
+    Piece,
+    texts,
+    tool_call,
+)
 
 
 class _Usage(Struct, rename="camel"):
@@ -43,10 +52,16 @@ class _Block(Struct, rename="camel"):
     text: str | None = None
     reasoning_content: _Reasoning | None = None
     tool_result: Raw = Raw()
+    image: Raw = Raw()
+
+
+class _Cited(Struct):
+    content: list[_Block] | None = None
 
 
 class _WholeBlock(_Block):
     tool_use: _ToolUse | None = None
+    citations_content: _Cited | None = None  # holds the text that has citations
 
 
 class _BlockDelta(_Block):
@@ -106,14 +121,18 @@ def read_body(payload: bytes, facts: Facts) -> list[Piece]:
     for block in ((body.output or _Output()).message or _Message()).content or ():
         call = block.tool_use
         pieces += tool_call(0, call.name, compact(call.input)) if call else _block(block, facts)
+        for cited in (block.citations_content or _Cited()).content or ():
+            pieces += texts(0, (TEXT, cited.text))
     return pieces
 
 
 def _block(block: _Block, facts: Facts) -> list[Piece]:
+    if block.text:
+        return [(TEXT, 0, block.text)]
     if block.tool_result:
         return [(SERVER_TOOL, 0, "")]
     if not block.reasoning_content:
-        return texts(0, (TEXT, block.text))
+        return [(MEDIA, 0, "")] if len(block.image) > len("null") else []
     reasoning = block.reasoning_content.reasoning_text or block.reasoning_content
     # Open models stream their reasoning whole and unsigned; Claude signs a summary, and Nova blanks it.
     text = None if reasoning.text == "[REDACTED]" else reasoning.text

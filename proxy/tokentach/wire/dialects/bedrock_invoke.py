@@ -7,7 +7,7 @@ from msgspec import Raw, Struct, field
 
 from tokentach.wire.decoding import decoder
 from tokentach.wire.dialects import anthropic, bedrock_converse, openai_chat
-from tokentach.wire.facts import MAX_COUNT, Count, Envelope, Facts, first_given
+from tokentach.wire.facts import MAX_COUNT, ChoiceIndex, Count, Envelope, Facts, first_given
 from tokentach.wire.pieces import TEXT, Piece, texts
 
 
@@ -35,9 +35,17 @@ class _PlainText(Struct):
     titan_output_so_far: Count = field(name="totalOutputTextTokenCount", default=None)
 
 
+class _Choice(Struct):
+    """Mistral and DeepSeek depart from OpenAI's format in these."""
+
+    index: ChoiceIndex = 0
+    delta: Raw = Raw()
+    stop_reason: str | None = None
+
+
 class _Reply(_PlainText):
     type: str | None = None
-    choices: Raw = Raw()
+    choices: list[_Choice] | None = None
     results: list[_PlainText] | None = None
     outputs: list[_PlainText] | None = None
     generations: list[_PlainText] | None = None
@@ -79,9 +87,13 @@ def read_headers(headers: Mapping[str, str], facts: Facts) -> None:
 
 def _read(payload: bytes, facts: Facts, *, streamed: bool) -> list[Piece]:
     reply = _decode_reply(payload)
-    if reply.choices:
+    if reply.choices is not None:
         facts.cache_outside_input = False
-        pieces = (openai_chat.read_event if streamed else openai_chat.read_body)(payload, facts)
+        has_delta = streamed and reply.choices and reply.choices[0].delta
+        pieces = (openai_chat.read_event if has_delta else openai_chat.read_body)(payload, facts)
+        for choice in reply.choices:
+            if choice.stop_reason and choice.index not in facts.finish_reasons:
+                facts.note_finish(choice.index, choice.stop_reason)
     elif reply.type and reply.type != "completion":
         pieces = (anthropic.read_event if streamed else anthropic.read_body)(payload, facts)
     else:

@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
-from tokentach.wire.decoding import compact, decoder
+from tokentach.wire.decoding import Unreadable, compact, decoder
 from tokentach.wire.facts import Count, Envelope, Facts
 from tokentach.wire.pieces import REASONING, TEXT, Piece, texts, tool_call
 
@@ -29,13 +29,20 @@ class _Reply(Envelope):
     message: _Message | None = None  # /api/chat
     response: str | None = None  # /api/generate, as is `thinking`
     thinking: str | None = None
-    done: bool = False
+    done: bool | None = None
     done_reason: str | None = None
     prompt_eval_count: Count = None
     eval_count: Count = None
 
 
 _decode: Final = decoder(_Reply)
+
+
+def opens_stream(line: bytes) -> bool:
+    try:
+        return _decode(line).done is False
+    except Unreadable:
+        return False
 
 
 def read(payload: bytes, facts: Facts) -> list[Piece]:

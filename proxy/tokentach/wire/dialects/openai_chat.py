@@ -162,6 +162,8 @@ def _read_choice(choice: _Choice, message: _Message | None, facts: Facts, pieces
     index = choice.index
     if choice.finish_reason:
         facts.note_finish(index, choice.finish_reason)
+        if choice.finish_reason == "error":  # from Mistral and OpenRouter, it may be the only sign
+            facts.fail(None)
     if message is None:
         pieces += texts(index, (TEXT, choice.text))
         return

@@ -31,6 +31,8 @@ _DELTAS: Final = {
     "response.custom_tool_call_input.delta": TOOL_ARGUMENTS,
     "response.mcp_call_arguments.delta": TOOL_ARGUMENTS,
     "response.code_interpreter_call_code.delta": TOOL_ARGUMENTS,
+    "response.shell_call_command.delta": TOOL_ARGUMENTS,
+    "response.apply_patch_call_operation_diff.delta": TOOL_ARGUMENTS,
 }
 _ENDINGS: Final = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _MODEL_ITEMS: Final = ("message", "reasoning", "function_call", "custom_tool_call")

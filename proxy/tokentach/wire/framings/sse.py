@@ -70,5 +70,15 @@ def _payloads(event: bytes) -> list[Payload]:
             data.append(value.removeprefix(b" "))
         elif name == b"event":
             failed = value.strip() == b"error"
-    payloads: list[Payload] = [b"\n".join(data)] if data else []
+    payloads: list[Payload] = [b"\n".join(data)] if data else _outside_data(event.strip())
     return [*payloads, _FAILURE] if failed else payloads
+
+
+def _outside_data(event: bytes) -> list[Payload]:
+    """Gemini writes an error into a stream as bare JSON, and older llama.cpp as a field of its own."""
+    if event.startswith(b"{"):
+        return [event]
+    if event.startswith(b"error:"):
+        error = event.removeprefix(b"error:").lstrip()
+        return [b'{"error":%b}' % error, _FAILURE] if error.startswith(b"{") else [_FAILURE]
+    return []

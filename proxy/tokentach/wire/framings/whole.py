@@ -1,7 +1,9 @@
 """A body that is not a stream."""
 
+from collections.abc import Callable
+
 from tokentach.wire.decoding import Unreadable
-from tokentach.wire.framings import Buffered, Payload
+from tokentach.wire.framings import Buffered, Framing, Payload
 
 
 class WholeBody(Buffered):
@@ -13,3 +15,19 @@ class WholeBody(Buffered):
 
     def finish(self) -> list[Payload]:
         return [self._complete(b"")]
+
+
+class UntilFirstLine(WholeBody):
+    """A whole body unless its first line says otherwise. `choose` names the framing that then takes over."""
+
+    def __init__(self, max_bytes: int, choose: Callable[[bytes], Framing]) -> None:
+        super().__init__(max_bytes)
+        self._choose = choose
+
+    def feed(self, data: bytes) -> list[Payload]:
+        end, newline, rest = data.partition(b"\n")
+        super().feed(end)
+        if not newline:
+            return []
+        line = bytes(self._partial)
+        return self._choose(line).feed(line + newline + rest)
