@@ -3,7 +3,7 @@
 import pytest
 from yarl import URL
 
-from tokentach.cli.banner import describe_routes
+from tokentach.cli.banner import describe_addresses, describe_routes
 from tokentach.config.egress import egress_proxy
 from tokentach.config.load import load_config
 from tokentach.config.schema import Objectives
@@ -136,6 +136,13 @@ def test_flags_beat_variables_which_beat_the_file(load):
         ("tls: {cert_file: absent.pem}", ": tls: expected `cert_file`"),
         ("routes:\n\ta: 1", ", line 2: .*indent with spaces"),
         ("listen:\u00a0a\nroutes: {}", ", line 2: .*no-break space"),
+        ("upstream: http://a..b", ": upstream: expected a URL such as"),
+        ("tokenizer: !!bool maybe", ": tokenizer: expected true or false"),
+        ("limits: {drain_seconds: !!timestamp x}", r": limits\.drain_seconds: expected a number"),
+        ("request_log: on", ": request_log: expected a file, '-' for standard output, or off"),
+        ("request_log: -", ", line 1: .*needs quotes"),
+        ("listen: [::1]:8642", ", line 1: .*needs quotes"),
+        ("routes: {default: {region: x}}", r": routes\.default\.upstream: missing"),
         ("- a", ": expected a mapping"),
         (b"instance: caf\xe9", ": expected text in UTF-8"),
     ],
@@ -206,3 +213,55 @@ def test_each_route_gets_the_line_its_sdk_needs(load):
         "OPENAI_BASE_URL=http://127.0.0.1:8642/based ",
     ):
         assert line in lines
+
+
+@pytest.mark.parametrize(
+    ("name", "upstream", "variable", "ending"),
+    [
+        ("gemini", "http://gateway", "GOOGLE_GEMINI_BASE_URL", ""),
+        ("a", "https://generativelanguage.googleapis.com/v1beta/openai/", "OPENAI_BASE_URL", ""),
+        ("a", "https://api.groq.com/openai/v1", "OPENAI_BASE_URL", ""),
+        ("a", "https://api.groq.com/openai", "OPENAI_BASE_URL", "/v1"),
+        ("a", "https://acme.openai.azure.com/openai/v1", "OPENAI_BASE_URL", ""),
+        ("a", "https://api.deepseek.com/anthropic", "ANTHROPIC_BASE_URL", ""),
+        ("a", "https://openrouter.ai/api", "OPENAI_BASE_URL", "/v1"),
+        ("a", "https://openrouter.ai/api/v1", "OPENAI_BASE_URL", ""),
+    ],
+)
+def test_the_line_follows_a_routes_name_and_base_path(load, name, upstream, variable, ending):
+    config = load(f"routes: {{{name}: {{upstream: '{upstream}'}}}}")
+    assert f"{variable}=http://127.0.0.1:8642/{name}{ending} " in describe_routes(config, config.listen)
+
+
+def test_the_addresses_show_an_open_traffic_port_and_no_secret(load):
+    config = load(
+        "listen: 0.0.0.0:1", OTEL_EXPORTER_OTLP_TRACES_ENDPOINT="https://me:hunter2@a/v1?key=hunter2"
+    )
+    text = describe_addresses(config, config.listen, config.admin_listen)
+    assert "on every interface: 0.0.0.0:1" in text
+    assert "Traces   https://a/v1 (http/protobuf)" in text
+
+
+def test_the_default_route_takes_options_without_repeating_its_upstream(load):
+    config = load("routes: {default: {region: here}}", [(("upstream",), "http://a", "--upstream")])
+    assert (config.routes["default"].region, config.routes["default"].upstream) == ("here", URL("http://a"))
+
+
+@pytest.mark.parametrize("word", ["off", "OFF", "false", "no"])
+def test_every_word_for_off_turns_the_request_log_off(load, word):
+    assert load(f"request_log: {word}").settings.request_log == "off"
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
+        "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT",
+        "OTEL_BSP_MAX_QUEUE_SIZE",
+        "OTEL_EXPORTER_OTLP_COMPRESSION",
+    ],
+)
+def test_a_tracing_variable_that_would_stop_the_sdk_is_named(load, variable):
+    assert load(**{variable: "lots"}).tracing is None
+    with pytest.raises(UserError, match=f"^{variable}: expected"):
+        load(OTEL_EXPORTER_OTLP_ENDPOINT="http://collector:4318", **{variable: "lots"})

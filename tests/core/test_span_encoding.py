@@ -1,5 +1,7 @@
 """Our encoder of spans says exactly what the SDK's would."""
 
+import socket
+
 import pytest
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -81,3 +83,30 @@ def test_the_sdks_exporter_takes_our_encoder(monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
         send_all()
         assert len(collector.spans(2 * len(REQUESTS))) == len(encoded)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"), [("none", "NoCompression"), ("", "NoCompression"), ("gzip", "Gzip")]
+)
+def test_the_standard_words_for_compression_work_over_grpc(monkeypatch, word, expected):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:9")  # nothing is sent
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", word)
+    exporter = spans._exporter("grpc")
+    exporter.shutdown()
+    assert exporter._compression.name == expected
+
+
+def test_the_sdks_messages_quote_neither_a_key_nor_a_callers_header(monkeypatch, caplog):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{refusing.getsockname()[1]}/v1/traces?key=hunter2"
+        monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", endpoint)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer hunter2")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
+        sender = spans.Spans("http/protobuf", "pod-1", lambda lost: None)
+        sender.send(Record(time="", outcome="ok"), STARTED_NS, CALLER | {"tracestate": "hunter2"}, None)
+        sender.flush(10)
+    assert "OTEL_EXPORTER_OTLP_HEADERS is not name=value" in caplog.text
+    assert "/v1/traces" in caplog.text
+    assert "hunter2" not in caplog.text

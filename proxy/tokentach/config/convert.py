@@ -9,7 +9,7 @@ import msgspec
 
 KeyPath = tuple[str, ...]
 
-_BOOLEANS: Final = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+BOOLEANS: Final = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
 # These come from a word processor or a web page, and are never meant.
@@ -67,7 +67,7 @@ def _scalar(value: Any, shape: Any, path: KeyPath) -> Any:
             return _plain(value, path)
         with suppress(KeyError, ValueError, msgspec.ValidationError):
             if shape is bool:
-                return _BOOLEANS[value.lower()]
+                return BOOLEANS[value.lower()]
             return msgspec.convert(float(value), shape, strict=False)
     raise BadSetting(path, f"expected {expected}, got {_describe(value)}")
 

@@ -9,9 +9,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from tokentach.config.address import Address
-from tokentach.config.convert import BadSetting, KeyPath, convert
-from tokentach.config.routes import Route, resolve_routes
+from tokentach.config.convert import BOOLEANS, BadSetting, KeyPath, convert
+from tokentach.config.routes import DEFAULT_ROUTE, Route, resolve_routes
 from tokentach.config.schema import ModelSettings, Objectives, Settings, TlsSettings
 from tokentach.config.sources import Sources
 from tokentach.config.tracing import Tracing, read_tracing
@@ -51,13 +53,31 @@ def load_config(file: Path | None, environment: Mapping[str, str], flags: Iterab
     sources.add_environment(environment)
     for path, value, flag in flags:
         sources.add(path, value, flag)
+    _excuse_default_upstream(sources.values)
     try:
         return _resolve(convert(sources.values, Settings), environment)
     except BadSetting as error:
         raise sources.explain(error) from None
 
 
+def _excuse_default_upstream(values: dict[str, Any]) -> None:
+    """Beside a top-level `upstream`, `routes.default` holds only that route's other options."""
+    routes = values.get("routes")
+    options = routes.get(DEFAULT_ROUTE) if isinstance(routes, dict) else None
+    if values.get("upstream") is not None and isinstance(options, dict):
+        options["upstream"] = ""
+
+
+def _request_log(text: str) -> str:
+    """Tools that rewrite YAML turn `off` into `false`, which must not become the name of a file."""
+    switch = BOOLEANS.get(text.lower())
+    if switch or not text:
+        raise BadSetting(("request_log",), f"expected a file, '-' for standard output, or off, got {text!r}")
+    return text if switch is None else "off"
+
+
 def _resolve(settings: Settings, environment: Mapping[str, str]) -> Config:
+    settings = replace(settings, request_log=_request_log(settings.request_log))
     listen = Address.parse(settings.listen, "listen")
     admin_listen = Address.parse(settings.admin_listen, "admin_listen")
     if listen.port and listen == admin_listen:

@@ -87,7 +87,8 @@ def _parse_upstream(text: str, path: KeyPath) -> URL:
         )
     try:
         url = URL(text)
-        if url.host and url.port and " " not in text:
+        # The resolver encodes the host like this, and refuses an empty or overlong label.
+        if url.host and url.port and " " not in text and (url.raw_host or "").encode("idna"):
             return url
     except ValueError:
         pass

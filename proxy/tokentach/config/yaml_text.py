@@ -8,12 +8,19 @@ from tokentach.errors import UserError
 
 _MERGE = "tag:yaml.org,2002:merge"
 _KEPT_TAGS = ("tag:yaml.org,2002:null", _MERGE)
+_UNQUOTED_SIGNS = ("sequence entries are not allowed", "expected the node content, but found ':'")
 
 
 class _TextLoader(yaml.SafeLoader):
     yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own hook)
         first: [(tag, pattern) for tag, pattern in resolvers if tag in _KEPT_TAGS]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    # A value with an explicit tag, such as `!!int 5`, is text too.
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        f"tag:yaml.org,2002:{name}": yaml.SafeLoader.construct_yaml_str
+        for name in ("bool", "int", "float", "timestamp")
     }
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -37,6 +44,8 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
         hint = " (indent with spaces, not tabs)" if "'\\t'" in problem else ""
+        if any(sign in problem for sign in _UNQUOTED_SIGNS):
+            hint += " (a value such as '-' or '[::1]:8642' needs quotes)"
         if "\u00a0".encode() in (text if isinstance(text, bytes) else text.encode(errors="replace")):
             hint += " (the text holds a no-break space; use plain ones)"
         raise UserError(f"{source}{line}: {problem}{hint}") from None

@@ -1,6 +1,8 @@
 """One span a request, sent over OTLP. Imported only when tracing is on, as the SDK is not small."""
 
+import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -15,6 +17,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from yarl import URL
 
 from tokentach import __version__
+from tokentach.config.tracing import exporter_option
 from tokentach.errors import UserError
 from tokentach.export.record_span import RecordSpan
 from tokentach.export.span_attributes import span_name
@@ -22,10 +25,12 @@ from tokentach.export.span_encoding import encode_spans
 from tokentach.record import Record
 
 _BATCH_SPANS: Final = 128  # a batch is serialised in one piece, during which streams wait
+_QUERY: Final = re.compile(r"\?\S+")
 
 
 class Spans:
     def __init__(self, protocol: str, instance: str, on_lost: Callable[[int], None]) -> None:
+        _keep_sdk_messages_private()
         defaults = {
             "service.name": "tokentach",
             "service.version": __version__,
@@ -64,7 +69,32 @@ def _exporter(protocol: str) -> SpanExporter:
     module = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
     # The exporters take no encoder. One that no longer calls this name uses its own, and is only slower.
     vars(module)["encode_spans"] = encode_spans
-    return cast(SpanExporter, module.OTLPSpanExporter())
+    options = {}
+    if protocol == "grpc":
+        # Left to read the variable itself, this exporter raises on the standard value `none`.
+        name = exporter_option(os.environ, "COMPRESSION")[1].capitalize()
+        options["compression"] = getattr(module.Compression, name, module.Compression.NoCompression)
+    return cast(SpanExporter, module.OTLPSpanExporter(**options))
+
+
+def _keep_sdk_messages_private() -> None:
+    """They go to standard error, and these would quote a caller's `tracestate` or the collector's key."""
+    logging.getLogger("opentelemetry.trace.span").disabled = True
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_header)
+    logging.getLogger("opentelemetry.exporter.otlp.proto.http.trace_exporter").addFilter(_without_query)
+
+
+def _without_header(message: logging.LogRecord) -> bool:
+    message.msg, message.args = (
+        "An entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out.",
+        (),
+    )
+    return True
+
+
+def _without_query(message: logging.LogRecord) -> bool:
+    message.msg, message.args = _QUERY.sub("", message.getMessage()), ()
+    return True
 
 
 class _CountingExporter(SpanExporter):
