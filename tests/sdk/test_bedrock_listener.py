@@ -1,6 +1,8 @@
 """What Bedrock asks of the listener: loopback for a route that signs, TLS for an API key."""
 
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 import trustme
@@ -32,6 +34,20 @@ def test_a_signing_route_is_not_offered_to_the_network_by_accident(tmp_path, lis
     assert (result.returncode == 0) == accepted, result.stderr
     advice = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME" if accepted else "aws_sign_allow_remote"
     assert advice in result.stdout + result.stderr
+
+
+def test_a_web_page_and_a_header_that_is_not_text_are_refused_unsigned(provider, tmp_path):
+    routes = {"bedrock": {"upstream": provider.url, "region": REGION, "aws_sign": True}}
+    with running_proxy(tmp_path, config={"routes": routes}) as proxy:
+        for headers, status in (
+            ({"Origin": "https://site.example"}, 403),
+            ({"X-Amzn-Note": b"caf\xe9"}, 400),
+        ):
+            with closing(HTTPConnection("127.0.0.1", proxy.port, timeout=20)) as connection:
+                connection.request("POST", "/bedrock/model/m/converse", b"{}", headers)
+                assert connection.getresponse().status == status
+            record = proxy.record(status=status)
+            assert (record["outcome"], record["error_type"]) == ("refused", "not_signable")
 
 
 def test_an_api_key_passes_through_a_tls_listener(provider, tmp_path, monkeypatch):

@@ -20,6 +20,8 @@ _INFERENCE_PATH: Final = re.compile(
     r"/model/[A-Za-z0-9][^/\\#]*/(converse|converse-stream|invoke|invoke-with-response-stream|count-tokens)"
 )
 _SIGNATURE_HEADERS: Final = ("Authorization", "X-Amz-Date", "X-Amz-Security-Token")
+_COVERED: Final = ("x-amz", "content-type")
+_NOT_UTF8: Final = re.compile(r"[\udc80-\udcff]")  # how such bytes are decoded
 
 
 class AwsSigner:
@@ -38,12 +40,16 @@ class AwsSigner:
             raise refusal(403, "not_signable", "only Bedrock's inference calls are signed and relayed")
 
     async def sign(self, route: Route, url: URL, headers: CIMultiDict[str], body: bytes) -> None:
+        # Loopback does not keep out a web page that is open on this machine.
+        if "Origin" in headers and not route.settings.aws_sign_allow_remote:
+            raise refusal(403, "not_signable", "a request from a web page is not signed")
         for name in _SIGNATURE_HEADERS:
             headers.popall(name, None)
-        covered = [name for name in headers if name.lower().startswith(("x-amz", "content-type"))]
-        request = AWSRequest(
-            "POST", str(url), {name.lower(): ",".join(headers.getall(name)) for name in covered}, body
-        )
+        names = (name.lower() for name in headers)
+        covered = {name: ",".join(headers.getall(name)) for name in names if name.startswith(_COVERED)}
+        if _NOT_UTF8.search("".join(covered.values())):
+            raise refusal(400, "not_signable", "a header that the signature covers is not UTF-8")
+        request = AWSRequest("POST", str(url), covered, body)
         try:
             await asyncio.get_running_loop().run_in_executor(
                 self._thread, self._add_signature, request, route
