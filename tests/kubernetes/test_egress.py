@@ -132,9 +132,14 @@ def test_a_mounted_ca_bundle_is_shared_with_the_sidecar(mount, bundle):
     assert result.sidecar["volumeMounts"] == [mount | {"mountPath": "/etc/tokentach-ca", "readOnly": True}]
 
 
-@pytest.mark.parametrize("path", ["/in-the-image/ca.pem", "/filled-later/ca.pem"])
+@pytest.mark.parametrize("path", ["/in-the-image/ca.pem", "/filled-later/ca.pem", "/by-variable/ca.pem"])
 def test_a_ca_bundle_out_of_reach_is_pointed_out(path):
-    app = container(env={"SSL_CERT_FILE": path}, volumeMounts=[{"name": "ca", "mountPath": "/filled-later"}])
-    result = InjectedPod([pod(app, volumes=[{"name": "ca", "emptyDir": {}}])], *OPENAI)
+    mounts = [
+        {"name": "ca", "mountPath": "/filled-later"},
+        {"name": "all", "mountPath": "/by-variable", "subPathExpr": "$(STAGE)"},
+    ]
+    volumes = [{"name": "ca", "emptyDir": {}}, {"name": "all", "configMap": {"name": "all"}}]
+    app = container(env={"SSL_CERT_FILE": path}, volumeMounts=mounts)
+    result = InjectedPod([pod(app, volumes=volumes)], *OPENAI)
     assert "`ca_file`" in result.report
     assert "SSL_CERT_FILE" not in result.env("tokentach")

@@ -117,6 +117,13 @@ def test_a_change_does_not_leak_through_anchors(chosen):
     assert yaml.safe_load(injected(text, "--remove")) == yaml.safe_load(SHARED)
 
 
+@pytest.mark.parametrize("value", ["12:30", "1:30.5"])
+def test_a_time_of_day_is_text_as_it_is_to_kubernetes(value):
+    text = SHARED.replace("value: *url", f"value: {value}")
+    spelled_out = pod_of(yaml.safe_load(injected(text, "--container=aliased")))["spec"]["containers"][1]
+    assert spelled_out["env"][1]["value"] == value
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -142,6 +149,7 @@ def test_a_change_does_not_leak_through_anchors(chosen):
         (APP.replace("apiVersion: v1", "apiVersion:\xa0v1"), "non-breaking space"),
         (f"```yaml\n{APP}```", "Markdown fence"),
         ('// chat\n{\n"kind": "Pod"}', "JSON has none"),
+        (f"{APP}\ufeff---\n{APP}", "byte-order mark"),
         ("", "holds no workload"),
         ("just words", "holds no workload"),
     ],

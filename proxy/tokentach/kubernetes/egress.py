@@ -179,7 +179,8 @@ def _carry_ca_bundle(workload: Workload, containers: list[Object], egress: Egres
                 each for each in container.get("volumeMounts") or () if path.is_relative_to(each["mountPath"])
             ]
             mount = max(mounts, key=lambda each: len(each["mountPath"]), default=None)
-            if mount and mount["name"] in ready_at_start:
+            # A subPathExpr needs variables that the sidecar lacks.
+            if mount and mount["name"] in ready_at_start and not mount.get("subPathExpr"):
                 # Elsewhere than in the application, so that it hides none of the image's own certificates.
                 place = PurePosixPath("/etc/tokentach-ca")
                 kept = {key: mount[key] for key in ("name", "subPath") if key in mount}

@@ -20,6 +20,7 @@ _USUAL_MISTAKES: Final = {
     r"^ *\t": "Indent with spaces, not tabs.",
     r"^```": "Remove the Markdown fence.",
     r"^\s*//": "Comments start with #, and JSON has none.",
+    "\ufeff": "Remove the byte-order mark that joining two files left here.",
     "\xa0": "Replace the non-breaking space on this line or the one before with an ordinary one.",
 }
 

@@ -12,11 +12,16 @@ _LINE_BREAK: Final = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 
 
 class _Loader(_BaseLoader):  # type: ignore[misc]
-    """Dates and a lone `=` are strings to Kubernetes."""
+    """Dates, a lone `=` and `12:30`, which PyYAML reads in base 60, are strings to Kubernetes."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        return node.value if ":" in node.value else _BaseLoader.yaml_constructors[node.tag](self, node)
 
 
 for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
 
 
 @dataclass(slots=True)
