@@ -265,3 +265,14 @@ def test_a_tracing_variable_that_would_stop_the_sdk_is_named(load, variable):
     assert load(**{variable: "lots"}).tracing is None
     with pytest.raises(UserError, match=f"^{variable}: expected"):
         load(OTEL_EXPORTER_OTLP_ENDPOINT="http://collector:4318", **{variable: "lots"})
+
+
+def test_an_upstream_never_hides_a_route_from_a_stronger_source(load):
+    with pytest.raises(UserError, match=r"\.ya?ml: upstream: expected none beside the route b"):
+        load("upstream: http://a", TOKENTACH_ROUTES="{b: {upstream: 'http://b'}}")
+    with pytest.raises(UserError, match="TOKENTACH_UPSTREAM: upstream: expected none beside the route b"):
+        load("", [(("routes", "b", "upstream"), "http://b", "--route")], TOKENTACH_UPSTREAM="http://a")
+    assert list(load(EXAMPLE, TOKENTACH_UPSTREAM="http://a").routes) == ["default"]
+    assert (
+        load("upstream: http://a", TOKENTACH_ROUTES="{default: {region: x}}").routes["default"].region == "x"
+    )

@@ -55,7 +55,9 @@ def load_config(file: Path | None, environment: Mapping[str, str], flags: Iterab
         sources.add(path, value, flag)
     _excuse_default_upstream(sources.values)
     try:
-        return _resolve(convert(sources.values, Settings), environment)
+        settings = convert(sources.values, Settings)
+        _refuse_hidden_routes(settings, sources)
+        return _resolve(settings, environment)
     except BadSetting as error:
         raise sources.explain(error) from None
 
@@ -66,6 +68,15 @@ def _excuse_default_upstream(values: dict[str, Any]) -> None:
     options = routes.get(DEFAULT_ROUTE) if isinstance(routes, dict) else None
     if values.get("upstream") is not None and isinstance(options, dict):
         options["upstream"] = ""
+
+
+def _refuse_hidden_routes(settings: Settings, sources: Sources) -> None:
+    """A file's `upstream` would silently take the traffic of routes that a variable or a flag asks for."""
+    for name in settings.routes if settings.upstream is not None else ():
+        if name != DEFAULT_ROUTE and sources.outranks(("routes", name), ("upstream",)):
+            raise BadSetting(
+                ("upstream",), f"expected none beside the route {name}, whose traffic it would take"
+            )
 
 
 def _request_log(text: str) -> str:

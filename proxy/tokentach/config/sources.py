@@ -56,6 +56,17 @@ class Sources:
         else:
             parent[path[-1]] = value
 
+    def outranks(self, path: KeyPath, other: KeyPath) -> bool:
+        """Whether some of `path` was given in a later layer than all of `other`."""
+
+        def layer(of: KeyPath) -> int:
+            origins = [origin for known, origin in self._origins.items() if known[: len(of)] == of]
+            return max(
+                (2 * origin.startswith("--") + origin.startswith(_PREFIX) for origin in origins), default=0
+            )
+
+        return layer(path) > layer(other)
+
     def explain(self, error: BadSetting) -> UserError:
         known = (error.path[:length] for length in range(len(error.path), 0, -1))
         origin = next((self._origins[path] for path in known if path in self._origins), "configuration")
