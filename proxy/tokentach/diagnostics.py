@@ -32,7 +32,7 @@ class DiagnosticsHandler(logging.Handler):
 
 def start_diagnostics() -> DiagnosticsHandler:
     handler = DiagnosticsHandler()
-    # Other libraries' messages can quote URLs and headers. OpenTelemetry's only ever speak of the collector.
+    # Other libraries' messages can quote URLs and headers. `export/spans.py` cleans OpenTelemetry's.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
     logging.getLogger("opentelemetry").addHandler(handler)

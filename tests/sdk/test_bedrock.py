@@ -1,6 +1,7 @@
 """A signature covers the host and the path, which the proxy changes. So a route signs again."""
 
 import json
+import os
 from contextlib import closing
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from tests.sdk.answer import (
 from tests.sdk.aws import REGION, signed_by
 from tests.sdk.replies import bedrock as replies
 from tests.support.process import running_proxy
+from tests.support.upstream import call
 
 PROXYS_KEYS = ("AKIDPROXY", "dummy-proxy-secret", "dummy/proxy+session==")
 APPLICATIONS_KEYS = ("AKIDAPPLICATION", "dummy-application-secret", "dummy-application-session")
@@ -196,3 +198,17 @@ def test_only_inference_is_signed(client, provider, record, operation, arguments
     assert refusal.value.response["ResponseMetadata"]["HTTPStatusCode"] == 403
     assert provider.requests == []
     assert_has(record(), status=403, outcome="refused")
+
+
+@pytest.mark.parametrize(("source", "status"), [("false", 502), ("sleep 2", 504)], ids=["fails", "hangs"])
+def test_a_credential_source_that_gives_nothing(provider, tmp_path, source, status):
+    (tmp_path / "aws").write_text(f"[default]\ncredential_process = {source}\n")
+    env = as_variables(("", "")) | {
+        "AWS_CONFIG_FILE": tmp_path / "aws",
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    config = {"routes": routes_to(provider), "limits": {"connect_seconds": 0.3 if status == 504 else 60}}
+    provider.will_send()
+    with running_proxy(tmp_path, config=config, env=env) as proxy:
+        reply = call(proxy.port, f"/bedrock/model/{MODEL}/converse", {"messages": CONVERSATION})
+    assert (reply.status, reply.error["type"], provider.requests) == (status, "aws_credentials", [])

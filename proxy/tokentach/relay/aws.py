@@ -14,7 +14,7 @@ from yarl import URL
 
 from tokentach.config.routes import Route
 from tokentach.diagnostics import describe, log
-from tokentach.relay.failures import refusal, unreachable
+from tokentach.relay.failures import Failure, refusal, unreachable
 
 _INFERENCE_PATH: Final = re.compile(
     r"/model/[A-Za-z0-9][^/\\#]*/(converse|converse-stream|invoke|invoke-with-response-stream|count-tokens)"
@@ -27,7 +27,8 @@ _NOT_UTF8: Final = re.compile(r"[\udc80-\udcff]")  # how such bytes are decoded
 class AwsSigner:
     MAX_BODY_BYTES: Final = 32 * 1024 * 1024  # above what Bedrock accepts
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
         self._session = botocore.session.Session()
         # Refreshing credentials calls out to AWS, and hashing a large body takes a while.
         self._thread = ThreadPoolExecutor(1, "aws-signer")
@@ -51,9 +52,14 @@ class AwsSigner:
             raise refusal(400, "not_signable", "a header that the signature covers is not UTF-8")
         request = AWSRequest("POST", str(url), covered, body)
         try:
-            await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._add_signature, request, route
-            )
+            async with asyncio.timeout(self._patience):
+                await asyncio.get_running_loop().run_in_executor(
+                    self._thread, self._add_signature, request, route
+                )
+        except TimeoutError:
+            raise Failure(
+                "timeout", 504, "aws_credentials", "timed out waiting for AWS credentials"
+            ) from None
         except Exception as error:
             log.warning("No AWS credentials to sign with: %s.", describe(error))
             raise unreachable("aws_credentials", "the proxy has no AWS credentials to sign with") from None

@@ -37,7 +37,7 @@ class Relay:
         if any(route.settings.aws_sign for route in config.routes.values()):
             from tokentach.relay import aws
 
-            self._signer = aws.AwsSigner()
+            self._signer = aws.AwsSigner(self.limits.connect_seconds)
 
     @property
     def in_flight(self) -> int:
