@@ -193,3 +193,10 @@ def test_progress_goes_to_the_terminal_and_not_into_the_report(log):
 )
 def test_rounding_never_misleads(shown, wanted):
     assert shown == wanted
+
+
+def test_a_mistyped_name_beside_a_right_one_is_pointed_out(run):
+    log = as_log(hour_of(0, 40, request_model="m"))
+    report = json.loads(run("-", "--model", "m", "--model", "n", "--format", "json", stdin=log).stdout)
+    assert [group["model"] for group in report["groups"]] == ["m"]
+    assert report["input"]["warnings"] == ["No requests match --model n."]

@@ -151,6 +151,11 @@ def build_report(log: Log, options: Options) -> tuple[Report, list[Analysis]]:
                 f"{words.listed(present, 20)}."
             )
         )
+    for flag, asked, found in (
+        ("--route", options.routes, {analysis.group.route for analysis in analyses}),
+        ("--model", options.models, {analysis.group.model for analysis in analyses}),
+    ):
+        log.input.warnings += (f"No requests match {flag} {name}." for name in asked if name not in found)
     settings = Settings(
         str(options.timezone),
         options.window_seconds,
