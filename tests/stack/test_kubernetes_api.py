@@ -249,3 +249,10 @@ def test_prometheus_discovers_each_admin_port_once(cluster, tmp_path):
         for job in ("documented", "monitor")
         for target in (("127.0.0.2:9642", "chat"), ("127.0.0.3:9642", "tokentach"))
     ]
+
+
+def test_a_release_may_start_with_a_digit(cluster):
+    values = {"proxy": {"enabled": True, "image": "registry.example/tokentach:1"}}
+    text = cluster.helm("template", "2nd", CHART, values=values)
+    assert by_kind(text)["Service"]["metadata"]["name"] == "tokentach-2nd"
+    admit(cluster, text)

@@ -1,6 +1,7 @@
-{{/* Also the name of the Service, which allows 63 characters and no dots. */}}
+{{/* Also the name of the Service, which allows 63 characters, no dots and no digit first. */}}
 {{- define "tokentach.fullname" -}}
 {{- $name := ternary .Release.Name (printf "%s-tokentach" .Release.Name) (contains "tokentach" .Release.Name) -}}
+{{- if regexMatch "^[0-9]" $name }}{{ $name = printf "tokentach-%s" .Release.Name }}{{ end -}}
 {{- $name | replace "." "-" | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 
