@@ -78,7 +78,7 @@ TABLES = {
     ],
     "capacity": [
         (f"{name}, {streams:,} streams", proxy, load(streams=streams, seconds=5))
-        for streams in (400, 600, 800)
+        for streams in (400, 600, 800, 1000)
         for name, proxy in (("nginx", proxies.nginx), ("tokentach", proxies.tokentach))
     ],
 }

@@ -108,6 +108,7 @@ async def stream_through(target, provider, streams=200, ask=None, seconds=10, sc
     delays, elapsed = seen.delays[:], perf_counter() - began
     cpu, memory = target.cpu_seconds() - cpu_before, target.resident_mib()
     scraping.cancel()
+    lost = await measurements_lost(target)  # cutting every stream at once then floods the tokenizer
     for client in clients:
         client.stop()
     await asyncio.sleep(0.3)
@@ -129,7 +130,7 @@ async def stream_through(target, provider, streams=200, ask=None, seconds=10, sc
         "memory_growth_mib": memory - memory_before,
         "ready_s": target.ready_s,
         "failures": seen.failures + seen_beside.failures,
-        "lost": await measurements_lost(target),
+        "lost": lost,
         "scrape_lines": max((lines for lines, _ in scrapes), default=None),
         "scrape_s": percentile([took for _, took in scrapes], 50),
         **_errors_of_the_records(target, provider, seen),
