@@ -162,6 +162,11 @@ def test_a_model_with_busy_hours_of_its_own(group):
     assert group(own + other, "--model", "m")["verdict"] == "capacity"
 
 
+def reply_at(now, duration, tokens):
+    timings = {"duration_s": duration, "output_tps": tokens / duration}
+    return {"v": 1, "time": format_time(START + now), "route": "r"} | timings
+
+
 def test_a_load_tester_on_a_saturated_server(group):
     """Eight workers start no more requests than one did, because each takes eight times as long."""
     random, records = np.random.default_rng(0), []
@@ -170,8 +175,7 @@ def test_a_load_tester_on_a_saturated_server(group):
             now = minute * 60.0
             while now < minute * 60 + 60 - workers:
                 duration = workers * random.uniform(0.8, 1.2)
-                timings = {"duration_s": duration, "output_tps": 40 / duration}
-                records.append({"v": 1, "time": format_time(START + now), "route": "r"} | timings)
+                records.append(reply_at(now, duration, tokens=40))
                 now += duration + 0.002
     result = group(records, "--window", "1m")
     assert result["verdict"] == "capacity"
@@ -184,8 +188,7 @@ def test_workers_that_are_added_within_each_window_are_the_load(group):
     for now in joins:
         while now < 420:
             duration = np.searchsorted(joins, now, "right") * random.uniform(0.4, 0.6)
-            timings = {"duration_s": duration, "output_tps": 40 / duration}
-            records.append({"v": 1, "time": format_time(START + now), "route": "r"} | timings)
+            records.append(reply_at(now, duration, tokens=40))
             now += duration + 0.002
     result = group(records, "--window", "1m")
     assert result["verdict"] == "capacity"
@@ -198,8 +201,7 @@ def test_agents_that_pile_up_in_an_incident_are_not_load(group):
     for now in random.uniform(0, 8 * 3_600, 600):
         for _ in range(6):
             duration = (30 if 2 <= now / 3_600 < 4 else 10) * random.uniform(0.8, 1.2)
-            timings = {"duration_s": duration, "output_tps": 400 / duration}
-            records.append({"v": 1, "time": format_time(START + now), "route": "r"} | timings)
+            records.append(reply_at(now, duration, tokens=400))
             now += duration + 0.01
     result = group(records)
     assert result["verdict"] == "not_your_load"
