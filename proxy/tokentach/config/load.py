@@ -15,7 +15,7 @@ from tokentach.config.address import Address
 from tokentach.config.convert import BOOLEANS, BadSetting, KeyPath, convert
 from tokentach.config.routes import DEFAULT_ROUTE, Route, resolve_routes
 from tokentach.config.schema import ModelSettings, Objectives, Settings, TlsSettings
-from tokentach.config.sources import Sources
+from tokentach.config.sources import Layer, Origin, Sources
 from tokentach.config.tracing import Tracing, read_tracing
 
 # The key that a flag sets, its value, and the flag as typed.
@@ -52,7 +52,7 @@ def load_config(file: Path | None, environment: Mapping[str, str], flags: Iterab
         sources.add_file(file)
     sources.add_environment(environment)
     for path, value, flag in flags:
-        sources.add(path, value, flag)
+        sources.add(path, value, Origin(Layer.FLAG, flag))
     _excuse_default_upstream(sources.values)
     try:
         settings = convert(sources.values, Settings)
@@ -73,7 +73,7 @@ def _excuse_default_upstream(values: dict[str, Any]) -> None:
 def _refuse_hidden_routes(settings: Settings, sources: Sources) -> None:
     """A file's `upstream` would silently take the traffic of routes that a variable or a flag asks for."""
     for name in settings.routes if settings.upstream is not None else ():
-        if name != DEFAULT_ROUTE and sources.outranks(("routes", name), ("upstream",)):
+        if name != DEFAULT_ROUTE and sources.layer(("routes", name)) > sources.layer(("upstream",)):
             raise BadSetting(
                 ("upstream",), f"expected none beside the route {name}, whose traffic it would take"
             )

@@ -1,8 +1,9 @@
 """Layers the file, the environment and the flags, and remembers where each value came from."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from pathlib import Path
-from typing import Any, Final, get_origin
+from typing import Any, Final, NamedTuple, get_origin
 
 import msgspec
 
@@ -14,12 +15,23 @@ from tokentach.errors import UserError
 _PREFIX: Final = "TOKENTACH_"
 
 
+class Layer(IntEnum):
+    FILE = 1
+    VARIABLE = 2
+    FLAG = 3
+
+
+class Origin(NamedTuple):
+    layer: Layer
+    name: str
+
+
 class Sources:
     """Later layers win, key by key."""
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
-        self._origins: dict[KeyPath, str] = {}
+        self._origins: dict[KeyPath, Origin] = {}
 
     def add_file(self, path: Path) -> None:
         try:
@@ -30,16 +42,17 @@ class Sources:
         if document is not None and not isinstance(document, dict):
             raise UserError(f"{path}: expected a mapping of keys to values, such as `routes:`")
         for key, value in (document or {}).items():
-            self.add((str(key),), value, str(path))
+            self.add((str(key),), value, Origin(Layer.FILE, str(path)))
 
     def add_environment(self, environment: Mapping[str, str]) -> None:
         """Others are ignored: Kubernetes sets TOKENTACH_PORT and more for a Service of that name."""
         for path, structured in _variable_paths(Settings):
             variable = _PREFIX + "_".join(path).upper()
             if text := environment.get(variable):
-                self.add(path, parse_yaml(text, variable) if structured else text.strip(), variable)
+                value = parse_yaml(text, variable) if structured else text.strip()
+                self.add(path, value, Origin(Layer.VARIABLE, variable))
 
-    def add(self, path: KeyPath, value: Any, origin: str) -> None:
+    def add(self, path: KeyPath, value: Any, origin: Origin) -> None:
         parent = self.values
         for key in path[:-1]:
             if parent.get(key) is None:
@@ -56,20 +69,13 @@ class Sources:
         else:
             parent[path[-1]] = value
 
-    def outranks(self, path: KeyPath, other: KeyPath) -> bool:
-        """Whether some of `path` was given in a later layer than all of `other`."""
-
-        def layer(of: KeyPath) -> int:
-            origins = [origin for known, origin in self._origins.items() if known[: len(of)] == of]
-            return max(
-                (2 * origin.startswith("--") + origin.startswith(_PREFIX) for origin in origins), default=0
-            )
-
-        return layer(path) > layer(other)
+    def layer(self, path: KeyPath) -> Layer:
+        """The last layer that gave any part of `path`, which some layer must have."""
+        return max(origin.layer for known, origin in self._origins.items() if known[: len(path)] == path)
 
     def explain(self, error: BadSetting) -> UserError:
         known = (error.path[:length] for length in range(len(error.path), 0, -1))
-        origin = next((self._origins[path] for path in known if path in self._origins), "configuration")
+        origin = next((self._origins[path].name for path in known if path in self._origins), "configuration")
         return UserError(f"{origin}: {'.'.join(error.path)}: {error.problem}")
 
 
