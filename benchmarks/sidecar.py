@@ -20,7 +20,6 @@ from tests.support.process import TOKENTACH, clean_environment, running_proxy
 from tests.support.programs import vocabulary_file
 
 SECONDS = 10
-MIB = 2**20
 
 
 class Load(NamedTuple):
@@ -60,12 +59,11 @@ async def measure(load, folder, env):
             *counts, _ = await asyncio.gather(*callers, asyncio.sleep(SECONDS))
             elapsed = time.monotonic() - started
             cores = (sum(process.cpu_times()[:2]) - cpu_before) / elapsed
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
+            peak = proxy.peak_mib()
             at_once = max((record["in_flight"] for record in proxy.records(sum(counts))), default=0)
     print(
         f"| {at_once:,} | {load.prompt_bytes // 1000:,} kB | {sum(counts) * TOKENS / elapsed:,.0f} "
-        f"| {cores * 1000:.0f}m | {peak / MIB:.0f} MiB |"
+        f"| {cores * 1000:.0f}m | {peak:.0f} MiB |"
     )
 
 

@@ -186,7 +186,7 @@ def huge_bodies(proxy, upstream):
         print(
             f"Longest gap beside {name}: {proxy.record(request_model=name)['longest_stall_s'] * 1e3:.0f} ms"
         )
-    peak = int(Path(f"/proc/{proxy.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    peak = proxy.peak_mib()
     print(f"Peak memory: {peak:.0f} MiB")
     return {"peak memory under 256 MiB": peak < 256}
 

@@ -16,10 +16,9 @@ MEGABYTE = b"x" * 1_000_000
 
 
 def peak_mib(proxy):
-    status = Path(f"/proc/{proxy.process.pid}/status")
-    if not status.exists():
+    if not Path("/proc/self/status").exists():
         pytest.skip("the peak of a process's memory is read from /proc")
-    return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return proxy.peak_mib()
 
 
 def test_huge_bodies_pass_within_the_memory_cap(start_proxy, upstream):

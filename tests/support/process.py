@@ -10,6 +10,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager
+from pathlib import Path
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -94,6 +95,11 @@ class Proxy:
             for sample in family.samples
             if sample.name == f"tokentach_{name}" and labels.items() <= sample.labels.items()
         )
+
+    def peak_mib(self):
+        """The most resident memory that it has had. Needs Linux."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
     def stop(self, seconds=40):
         """Sends SIGTERM and returns the exit status."""
