@@ -26,7 +26,7 @@ from tokentach.export.sink import Finished
 from tokentach.export.telemetry import Telemetry
 from tokentach.measure.gaps import Gaps
 from tokentach.record import Record
-from tokentach.runtime import settle_memory
+from tokentach.serve.runtime import settle_memory
 
 PUSHING = {"OTEL_METRICS_EXPORTER": "otlp", "OTEL_LOGS_EXPORTER": "otlp"}
 SECONDS = 8

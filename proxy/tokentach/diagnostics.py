@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final
 
-from tokentach.export.line_writer import LineWriter
+from tokentach.line_writer import LineWriter
 
 log: Final = logging.getLogger("tokentach")
 

@@ -6,7 +6,7 @@ and a new field has a default.
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Final, Literal
+from typing import Final, Literal, get_args
 
 import msgspec
 
@@ -46,6 +46,7 @@ class Record(msgspec.Struct, kw_only=True):
     provider: str | None = None
     region: str | None = None
     upstream: str | None = None  # the host and port of the route's upstream
+    backend: str | None = None  # who served the call, where the reply says so
     conditions: dict[str, str] = {}
     labels: dict[str, str] = {}
     operation: Operation = "other"
@@ -67,6 +68,7 @@ class Record(msgspec.Struct, kw_only=True):
     outcome: Outcome
     error_type: str | None = None
     unanswered: bool = False  # it ended while overdue, so `duration_s` is a lower bound of its wait
+    stalled: bool = False  # it ended while stalled, and `longest_stall_s` includes that silence
     finish_reasons: list[str] | None = None
 
     input_tokens: int | None = None
@@ -114,11 +116,40 @@ class Record(msgspec.Struct, kw_only=True):
     request_id: str | None = None
     response_id: str | None = None
     trace_id: str | None = None
+    session_id: str | None = None  # the id that the client itself sent
+    fingerprint: dict[str, str] | None = None  # short hashes that link an agent's calls
+
+    @property
+    def failure_reason(self) -> str | None:
+        return failure_reason(self.outcome, self.status, unanswered=self.unanswered, stalled=self.stalled)
 
 
 def is_failure(outcome: str) -> bool:
     """A caller that leaves is no failure of the provider's, unless its request was also unanswered."""
     return outcome not in ("ok", "client_closed")
+
+
+def failure_reason(outcome: str, status: int | None, *, unanswered: bool, stalled: bool) -> str | None:
+    """The one reason for which a request counts as failed: its outcome, made more exact where it can be."""
+    if stalled:
+        return "stalled"
+    if not is_failure(outcome):
+        return "unanswered" if unanswered else None
+    if outcome != "http_error":
+        return outcome
+    if status == 429:
+        return "rate_limited"
+    return "server_error" if status == 408 or (status or 0) >= 500 else "client_error"
+
+
+FAILURE_REASONS: Final = (
+    *("unanswered", "stalled", "rate_limited", "client_error", "server_error"),
+    *(outcome for outcome in get_args(Outcome) if is_failure(outcome) and outcome != "http_error"),
+)
+# The others are the caller's mistake, or the proxy's own doing.
+PROVIDER_FAULTS: Final = tuple(
+    reason for reason in FAILURE_REASONS if reason not in ("client_error", "refused", "shutdown")
+)
 
 
 def format_time(epoch_seconds: float) -> str:

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from tokentach.config.schema import Objectives
-from tokentach.lag import LagMonitor
 from tokentach.measure.judgement import objective_met
 from tokentach.measure.lag import discount_lag
 from tokentach.measure.outcome import Cause, relayed_outcome
 from tokentach.record import Record
+from tokentach.resources.loop_lag import LagMonitor
 
 OBJECTIVES = Objectives(ttft_seconds=1, output_tps=20)
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tokentach.config.address import Address
-from tokentach.listener import listen
+from tokentach.serve.listener import listen
 
 uvloop = pytest.importorskip("uvloop")
 

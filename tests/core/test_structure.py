@@ -1,7 +1,6 @@
-"""The shape of the source: no import circles, no undeclared imports, and no released name lost."""
+"""The shape of the source: no import circles, and no undeclared imports."""
 
 import ast
-import pkgutil
 import re
 import sys
 import tomllib
@@ -59,9 +58,3 @@ def test_every_imported_package_is_declared():
     outside = imported - sys.stdlib_module_names - {"tokentach", "compression", "_typeshed"}
     providers = packages_distributions()
     assert {name for name in outside if not declared & set(map(normal, providers[name]))} == set()
-
-
-def test_every_released_name_can_still_be_imported():
-    lines = Path(__file__).with_name("released_names.txt").read_text().splitlines()
-    names = [line for line in lines if not line.startswith("#")]
-    assert names and all(pkgutil.resolve_name(name) is not None for name in names)

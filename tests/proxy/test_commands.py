@@ -10,7 +10,7 @@ import pytest
 from tests.support.process import run_tokentach
 from tests.support.streams import chat, chat_end
 from tokentach.errors import UserError
-from tokentach.vocabulary import cache_path, download
+from tokentach.observe.vocabulary import cache_path, download
 
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0")
 

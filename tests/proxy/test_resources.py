@@ -16,7 +16,7 @@ from tests.support.process import wait_for
 from tests.support.streams import CHAT, as_json, chat, chat_end
 from tests.support.upstream import TIMEOUT_S, Client, Upstream, call
 from tests.support.variants import with_patch
-from tokentach import memory
+from tokentach.serve import memory
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
 

@@ -6,7 +6,7 @@ import shutil
 import tiktoken
 
 from tests.support.programs import vocabulary_file
-from tokentach import vocabulary
+from tokentach.observe import vocabulary
 from tokentach.observe.tokenizer import load_counter
 
 PIECES = [

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from tokentach import vocabulary
 from tokentach.cli.banner import NO_VOCABULARY, describe_addresses, describe_routes
 from tokentach.cli.options import config_from_options, config_options
+from tokentach.observe import vocabulary
 
 
 @click.command()

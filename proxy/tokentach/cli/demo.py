@@ -14,8 +14,8 @@ from tokentach.demo.display import show
 from tokentach.demo.hang import LASTS_S, Hang
 from tokentach.demo.provider import SimulatedProvider
 from tokentach.demo.traffic import FEATURE_HEADER, Traffic
-from tokentach.runtime import run_until_signalled
-from tokentach.service import Service
+from tokentach.serve.runtime import run_until_signalled
+from tokentach.serve.service import Service
 
 _SECONDS = click.FloatRange(min=0, min_open=True)
 # Not the variables for routes or an egress proxy: the demo's traffic must never leave the machine.

@@ -12,9 +12,9 @@ from tokentach.cli.options import config_from_options, config_options
 from tokentach.config.load import Config
 from tokentach.diagnostics import log
 from tokentach.observe.tokenizer import load_counter
-from tokentach.reload import Reloader, read_file
-from tokentach.runtime import on_hangup, run_until_signalled, settle_memory
-from tokentach.service import Service
+from tokentach.serve.reload import Reloader, read_file
+from tokentach.serve.runtime import on_hangup, run_until_signalled, settle_memory
+from tokentach.serve.service import Service
 
 
 @click.command()

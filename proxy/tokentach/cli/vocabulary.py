@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import click
 
-from tokentach.vocabulary import URL, cache_path, download, is_cached, store
+from tokentach.observe.vocabulary import URL, cache_path, download, is_cached, store
 
 
 @click.command()

@@ -19,8 +19,8 @@ from tokentach.kubernetes.webhook.admission import check_defaults
 from tokentach.kubernetes.webhook.certificate import Certificate, FileCertificate
 from tokentach.kubernetes.webhook.generated_certificate import GeneratedCertificate
 from tokentach.kubernetes.webhook.server import WebhookMetrics, admin_server, admission_server
-from tokentach.listener import listen
-from tokentach.runtime import run_until_signalled, settle_memory
+from tokentach.serve.listener import listen
+from tokentach.serve.runtime import run_until_signalled, settle_memory
 
 # Only whoever owns a pod knows these. A default provider would take the traffic of a private server.
 _PER_POD_SETTINGS: Final = ("provider", "container")

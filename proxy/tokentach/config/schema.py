@@ -26,6 +26,7 @@ class Objectives(Struct, frozen=True):
     ttft_seconds: Positive | None = None
     output_tps: Positive | None = None
     reply_seconds: Positive | None = None
+    stall_seconds: Positive | None = None
 
 
 class Price(Struct, frozen=True):

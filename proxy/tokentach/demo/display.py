@@ -11,7 +11,7 @@ from tokentach.demo.traffic import Traffic
 from tokentach.export.catalogue import OUTPUT_TOKENS, OVERDUE
 from tokentach.export.sink import Finished
 from tokentach.record import Record
-from tokentach.service import Service
+from tokentach.serve.service import Service
 
 _ROW_S: Final = 2
 _ROWS_PER_HEADING: Final = 20

@@ -126,14 +126,17 @@ REQUESTS: Final = Counter(
 )
 FAILED: Final = Counter(
     PREFIX + "requests_failed_total",
-    "Measured requests that failed or went unanswered. Every reason starts at zero.",
+    "Measured requests that failed, stalled or went unanswered. Every reason starts at zero.",
     "model",
     ("reason",),
 )
 OVERDUE: Final = Gauge(
     PREFIX + "requests_overdue",
-    "Generation requests in flight that are past their objective and still have no content.",
+    "Generation requests in flight that are past their objective and their usual wait, with no content.",
     "model",
+)
+STALLED: Final = Gauge(
+    PREFIX + "requests_stalled", "Streams in flight that had content and have since gone silent.", "model"
 )
 OUTPUT_TOKENS: Final = Counter(
     PREFIX + "output_tokens_total", "Output tokens, reasoning included; rises while streams run.", "model"

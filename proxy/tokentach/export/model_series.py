@@ -6,26 +6,11 @@ from tokentach.export import catalogue
 from tokentach.export.labels import OTHER, CardinalityLimit, clean_label
 from tokentach.export.store import Scope, Trace
 from tokentach.measure.gaps import Gaps
-from tokentach.record import Outcome, Record, SkipReason, is_failure, prompt_size
+from tokentach.record import FAILURE_REASONS, Record, SkipReason, prompt_size
 
 FLAG: Final = {True: "true", False: "false"}
-FAILURE_REASONS: Final = (
-    *("unanswered", "rate_limited", "client_error", "server_error"),
-    *(outcome for outcome in get_args(Outcome) if is_failure(outcome) and outcome != "http_error"),
-)
 
 _RESPONSE_MODELS_PER_MODEL: Final = 4
-
-
-def failure_reason(record: Record) -> str | None:
-    """The outcome, with `http_error` divided by status. A request has at most one reason."""
-    if not is_failure(record.outcome):
-        return "unanswered" if record.unanswered else None
-    if record.outcome != "http_error":
-        return record.outcome
-    if record.status == 429:
-        return "rate_limited"
-    return "server_error" if record.status == 408 or (record.status or 0) >= 500 else "client_error"
 
 
 class ModelSeries:
@@ -40,6 +25,7 @@ class ModelSeries:
     def start_at_zero(self) -> None:
         """Prometheus misses the first rise of a series that it never saw at zero, as with a rare event."""
         self._series(catalogue.OVERDUE)
+        self._series(catalogue.STALLED)
         for flag in FLAG.values():
             self._series(catalogue.OBJECTIVE, met=flag)
             self._series(catalogue.UNANSWERED_WAIT, stream=flag)
@@ -50,6 +36,9 @@ class ModelSeries:
 
     def add_overdue(self, change: int) -> None:
         self._series(catalogue.OVERDUE).value += change
+
+    def add_stalled(self, change: int) -> None:
+        self._series(catalogue.STALLED).value += change
 
     def add_output_tokens(self, tokens: int) -> None:
         """A counter cannot fall, so a negative correction is taken off the tokens that follow."""
@@ -81,7 +70,7 @@ class ModelSeries:
             self._series(catalogue.INTER_CHUNK).add(gaps.counts, gaps.total)
 
     def _count_verdicts(self, record: Record) -> None:
-        if reason := failure_reason(record):
+        if reason := record.failure_reason:
             self._series(catalogue.FAILED, reason=reason).value += 1
         if record.speed_skipped is not None:
             self._series(catalogue.SPEED_SKIPPED, reason=record.speed_skipped).value += 1

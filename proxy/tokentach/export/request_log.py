@@ -8,8 +8,8 @@ import msgspec
 
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
-from tokentach.export.line_writer import LineWriter
 from tokentach.export.sink import Finished
+from tokentach.line_writer import LineWriter
 from tokentach.record import Record
 
 

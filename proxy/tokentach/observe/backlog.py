@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Final, Generic, Protocol, TypeVar
 
-from tokentach.budget import Budget, Reservation
+from tokentach.resources.budget import Budget, Reservation
 
 BATCH_BYTES: Final = 32 * 1024
 _TURN_S: Final = 0.001  # how long one reply may keep the event loop

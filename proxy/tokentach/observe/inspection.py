@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
-from tokentach.budget import Budget
 from tokentach.export.metrics import Stage
 from tokentach.measure.meter import Meter
 from tokentach.measure.outcome import Cause, Ending
@@ -16,6 +15,7 @@ from tokentach.observe.recorder import OpenRecord, Recorder
 from tokentach.observe.request_copy import RequestCopy
 from tokentach.observe.scheduler import Scheduler
 from tokentach.observe.tokenizer import Tokenizer
+from tokentach.resources.budget import Budget
 from tokentach.wire.endpoints import Endpoint
 
 _T = TypeVar("_T")

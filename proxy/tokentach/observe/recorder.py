@@ -15,13 +15,13 @@ from tokentach.config.routes import Route
 from tokentach.export.metrics import ModelSeries
 from tokentach.export.sink import Finished
 from tokentach.export.telemetry import Telemetry
-from tokentach.lag import LagMonitor
 from tokentach.measure.judgement import cost, objective_met, overdue_after
 from tokentach.measure.lag import NOTICEABLE_S, discount_lag
 from tokentach.measure.meter import Meter, seconds
 from tokentach.observe.faults import ReportFault
 from tokentach.observe.headers import HeaderReader
 from tokentach.record import GENERATION_OPERATIONS, Operation, Record, format_time
+from tokentach.resources.loop_lag import LagMonitor
 
 _FIRST_ARRIVAL_S: Final = 0.006  # the most by which a plain stream's window opens after its first content
 

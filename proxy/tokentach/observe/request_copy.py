@@ -1,7 +1,7 @@
 """A copy of a request's body, kept until it has been read."""
 
-from tokentach.budget import Budget, Reservation
 from tokentach.measure.meter import Meter
+from tokentach.resources.budget import Budget, Reservation
 from tokentach.wire.decoding import Unreadable
 from tokentach.wire.model_scanner import ModelScanner
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
-from tokentach import vocabulary
 from tokentach.measure.token_estimate import CountTokens, TokenEstimate
-from tokentach.memory import return_free_memory
+from tokentach.observe import vocabulary
 
 _MAX_WAITING_CHARS: Final = 2_000_000
 
@@ -43,8 +42,6 @@ def load_counter() -> CountTokens | None:
     # `tiktoken.get_encoding` is slower, and downloads whatever it does not find.
     encoding = tiktoken.Encoding("o200k_base", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # the encoder has a copy of its own, and this one takes 30 MiB
-    del content
-    return_free_memory()
     return lambda text: len(encoding.encode_ordinary(text))
 
 

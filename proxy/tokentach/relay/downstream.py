@@ -10,7 +10,6 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Final, Protocol, cast
 
-from tokentach.budget import Budget, Reservation
 from tokentach.config.schema import Limits
 from tokentach.relay import http2
 from tokentach.relay.aiohttp_internals.bodies import Body
@@ -18,6 +17,7 @@ from tokentach.relay.aiohttp_internals.heads import HeadReader, MalformedHead, R
 from tokentach.relay.failures import Failure, overload, refusal
 from tokentach.relay.idle_timer import IdleTimer
 from tokentach.relay.tls import TlsSession
+from tokentach.resources.budget import Budget, Reservation
 
 # An upload that waits for its upstream holds one read, so reads are kept small. All connections share this.
 _READ_BUFFER: Final = memoryview(bytearray(64 * 1024))

@@ -17,11 +17,9 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Final
 
-from tokentach.budget import Budget
 from tokentach.config.routes import Route
 from tokentach.config.schema import Limits
 from tokentach.diagnostics import describe, log
-from tokentach.lag import LagMonitor
 from tokentach.measure.outcome import Cause, Ending
 from tokentach.observe.guard import GuardedObservation
 from tokentach.relay import failures
@@ -37,6 +35,8 @@ from tokentach.relay.rewriting import Rewriting
 from tokentach.relay.tunnel import Tunnel
 from tokentach.relay.upload import Upload
 from tokentach.relay.upstream import UpstreamConnection
+from tokentach.resources.budget import Budget
+from tokentach.resources.loop_lag import LagMonitor
 
 # A connection that was already closed fails within a round trip. A later failure may have been billed.
 _RESEND_WITHIN_S: Final = 0.25

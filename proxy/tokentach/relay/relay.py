@@ -6,13 +6,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Final
 
-from tokentach.budget import Budget
-from tokentach.capacity import Capacity
 from tokentach.config.load import Config
 from tokentach.config.routes import Route
 from tokentach.diagnostics import describe, log
-from tokentach.lag import LagMonitor
-from tokentach.memory import MemoryGuard
 from tokentach.observe.guard import GuardedObserver
 from tokentach.relay import failures
 from tokentach.relay.aiohttp_internals.heads import RequestHead
@@ -25,6 +21,9 @@ from tokentach.relay.pool import ConnectionPool
 from tokentach.relay.request_usage import may_need_usage
 from tokentach.relay.rewriting import Rewriting, Signer
 from tokentach.relay.targets import Router, upstream_target
+from tokentach.resources.budget import Budget
+from tokentach.resources.capacity import Capacity
+from tokentach.resources.loop_lag import LagMonitor
 
 _LONGEST_SWEEP_S: Final = 0.5
 _POLL_S: Final = 0.02
@@ -39,7 +38,7 @@ class Relay:
         capacity: Capacity,
         observer: GuardedObserver,
         lag: LagMonitor,
-        memory: MemoryGuard,
+        has_memory_for: Callable[[int], bool],
     ) -> None:
         limits = self._limits = config.settings.limits
         self.in_flight = 0
@@ -47,7 +46,7 @@ class Relay:
         self._capacity = capacity
         self._observer = observer
         self._lag = lag
-        self._memory = memory
+        self._has_memory_for = has_memory_for  # one more request, given how many are in flight
         self._tls: ssl.SSLContext | None = config.listener_tls
         self._router = Router(config)
         self._header_filter = RequestHeaderFilter(config.settings.labels.values())
@@ -148,7 +147,7 @@ class Relay:
             raise failures.unreachable("bad_upstream", route.problem)
         if self.in_flight >= self._capacity.requests:
             raise failures.overload(f"{self.in_flight} requests are in flight, which is the limit")
-        if not self._memory.admit(self.in_flight):
+        if not self._has_memory_for(self.in_flight):
             raise failures.overload("the proxy is near its memory limit")
 
     def _rewriting_for(self, route: Route, request: RequestHead, target: str) -> Rewriting | None:

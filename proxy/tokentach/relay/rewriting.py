@@ -2,12 +2,12 @@
 
 from typing import Final, Protocol
 
-from tokentach.budget import Budget, Reservation
 from tokentach.config.routes import Route
 from tokentach.relay.aiohttp_internals.heads import RequestHead
 from tokentach.relay.failures import overload, refusal
 from tokentach.relay.headers import Headers, with_length
 from tokentach.relay.request_usage import with_usage_requested
+from tokentach.resources.budget import Budget, Reservation
 
 _MAX_BYTES: Final = 32 * 1024 * 1024  # above what providers accept
 _PART_BYTES: Final = 64 * 1024

@@ -3,9 +3,9 @@
 from collections import deque
 from typing import Final
 
-from tokentach.budget import Budget, Reservation
 from tokentach.relay.shortcut import as_chunk
 from tokentach.relay.upstream import UpstreamConnection
+from tokentach.resources.budget import Budget, Reservation
 
 _MAX_COPY_BYTES: Final = 4 * 1024 * 1024
 

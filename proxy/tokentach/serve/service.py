@@ -7,18 +7,12 @@ from ipaddress import ip_address
 from time import perf_counter
 from typing import Final
 
-from tokentach.admin import admin_server
-from tokentach.budget import Budget
-from tokentach.capacity import plan_capacity
 from tokentach.config.address import Address
 from tokentach.config.load import Config
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
 from tokentach.export.telemetry import Telemetry
-from tokentach.lag import LagMonitor
-from tokentach.listener import listen
 from tokentach.measure.token_estimate import CountTokens
-from tokentach.memory import MemoryGuard, container_limit
 from tokentach.observe.faults import report_fault
 from tokentach.observe.guard import GuardedObserver
 from tokentach.observe.inspection import Toolkit
@@ -28,7 +22,13 @@ from tokentach.observe.scheduler import Scheduler
 from tokentach.observe.tokenizer import Tokenizer
 from tokentach.relay.relay import Relay
 from tokentach.relay.sockets import bound_client_buffers
-from tokentach.runtime import descriptor_limit
+from tokentach.resources.budget import Budget
+from tokentach.resources.capacity import plan_capacity
+from tokentach.resources.loop_lag import LagMonitor
+from tokentach.serve.admin import admin_server
+from tokentach.serve.listener import listen
+from tokentach.serve.memory import MemoryGuard, container_limit
+from tokentach.serve.runtime import descriptor_limit
 
 _POLL_S: Final = 0.01
 _SHORTEST_FLUSH_S: Final = 0.2
@@ -58,7 +58,9 @@ class Service:
             partial(metrics.count_dropped, "inspection"),
         )
         observer = Observer(toolkit, limits.inspect_bytes, lambda: bool(memory.pressure))
-        self.relay = Relay(config, self.capacity, GuardedObserver(observer.begin, report), self._lag, memory)
+        self.relay = Relay(
+            config, self.capacity, GuardedObserver(observer.begin, report), self._lag, memory.admit
+        )
 
     async def start(self) -> None:
         config, relay = self._config, self.relay

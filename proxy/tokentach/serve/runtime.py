@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Final
 
 from tokentach.diagnostics import describe, log, start_diagnostics
-from tokentach.memory import return_free_memory
+from tokentach.serve.memory import return_free_memory
 
 _EXIT_WITHIN_S: Final = 1
 

@@ -1,0 +1,1 @@
+"""The running proxy: builds the parts, and looks after ports, signals, reloading and memory."""
