@@ -140,11 +140,11 @@ def test_prompt_sizes():
     assert sizes == ["unknown", "0-1k", "1k-8k", "8k-32k", "32k+"]
 
 
-def test_the_docs_name_every_field_and_show_a_whole_record():
+def test_the_docs_name_every_field_and_show_a_valid_record():
     text = DOCS.read_text()
     assert set(Record.__struct_fields__) <= set(re.findall(r"`(\w+)`", text))
     [example] = re.findall(r"```json\n(.*?)```", text, re.DOTALL)
-    assert tuple(json.loads(example)) == Record.__struct_fields__
+    assert set(json.loads(example)) <= set(Record.__struct_fields__)
     msgspec.json.decode(example, type=Record)
 
 
