@@ -172,7 +172,7 @@ def test_without_its_libraries_help_works_and_report_says_what_is_missing(log):
 
 def test_progress_goes_to_the_terminal_and_not_into_the_report(log):
     ours, theirs = pty.openpty()
-    at_once = "import tokentach.report.run as run; run._SECONDS_BEFORE_PROGRESS = 0"
+    at_once = "import tokentach.records.progress as bar; bar._SECONDS_BEFORE_PROGRESS = 0"
     result = python(at_once, "report", log, "--format", "json", stdout=subprocess.PIPE, stderr=theirs)
     os.close(theirs)
     with os.fdopen(ours, "rb", buffering=0) as terminal:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support.simulated_logs import START, World, as_dictionaries, hour_of, simulate
-from tokentach.report.figures import percentile, ratio
-from tokentach.report.table import quantile_by_bin
+from tokentach.records.table import quantile_by_bin
+from tokentach.report.analysis.figures import percentile, ratio
 
 
 def hours(result):

@@ -12,8 +12,8 @@ import pytest
 from tests.support.simulated_logs import hour_of
 from tokentach.errors import UserError
 from tokentach.record import Record
-from tokentach.report.lines import Line
-from tokentach.report.reading import read_logs
+from tokentach.records.lines import Line
+from tokentach.records.reading import read_logs
 
 RECORDS = hour_of(0, 40, request_model="modèle") + hour_of(
     1, 90, request_model="modèle", ttft_s=lambda i: 1 + i / 7

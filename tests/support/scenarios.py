@@ -7,7 +7,7 @@ import numpy as np
 from tests.support.simulated_logs import START
 from tests.support.simulated_servers import Traffic, alone, at_utilisation, multiplied, serve
 from tokentach.record import format_time
-from tokentach.report.table import NUMBERS, Kind, Requests
+from tokentach.records.table import NUMBERS, Kind, Requests
 
 NO_CAUSE = {("steady", None), ("heavier_requests", None)}
 OURS = {("capacity", "your_traffic")}

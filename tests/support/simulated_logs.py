@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tokentach.record import Record, format_time
-from tokentach.report.table import NUMBERS, Kind, Requests
+from tokentach.records.table import NUMBERS, Kind, Requests
 
 START = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
 CAUSES = ("capacity", "heavier_requests", "not_your_load", "steady")

@@ -39,9 +39,10 @@ def compare(at: str | None, baseline: str | None, **flags: Any) -> None:
     job = parse_flags(**flags)
     moment = parse_moment("--at", at, job.options.timezone) if at else None
     with needing_libraries("compare"):
+        from tokentach.records.progress import read_with_progress
         from tokentach.report.compare.build import build_comparison
         from tokentach.report.render.comparison import render_html, write_text
-        from tokentach.report.run import read_with_progress, write_json
+        from tokentach.report.run import write_json
 
         result = build_comparison(read_with_progress(job.logs), job.options, moment, baseline)
         with opened(job.output) as file:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokentach.report.analysis import Analysis, Route
-from tokentach.report.load import Arrivals
+from tokentach.records.reading import Log
+from tokentach.records.table import Kind, Requests
+from tokentach.report.analysis.group import Analysis, Route
+from tokentach.report.analysis.load import Arrivals
 from tokentach.report.model import Report, Settings
 from tokentach.report.options import Options
-from tokentach.report.reading import Log
 from tokentach.report.selection import is_chosen, narrow, resolve_field
-from tokentach.report.table import Kind, Requests
 
 
 def analyse(requests: Requests, options: Options) -> Iterator[Analysis]:

@@ -5,6 +5,8 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct, field
 
+from tokentach.records.account import Input
+
 REPORT_VERSION: Final = 1
 
 Verdict = Literal["capacity", "heavier_requests", "not_your_load", "steady", "not_enough_data"]
@@ -152,22 +154,6 @@ class Group(Struct, kw_only=True):
     def title(self) -> str:
         parts = (f"{name}={'(none)' if value is None else value}" for name, value in self.by.items())
         return " / ".join((self.route, self.model, *parts))
-
-
-class SkippedLine(Struct):
-    source: str
-    line: int
-    reason: str
-
-
-class Input(Struct):
-    sources: list[str] = []
-    records: int = 0
-    duplicates: int = 0
-    not_generation: int = 0
-    skipped_lines: int = 0
-    first_skipped: SkippedLine | None = None
-    warnings: list[str] = []
 
 
 class Settings(Struct):

@@ -5,12 +5,12 @@ from typing import NoReturn
 
 from tokentach.errors import UserError
 from tokentach.record import GENERATION_OPERATIONS
+from tokentach.records.reading import Log
+from tokentach.records.table import Kind, Requests
+from tokentach.records.text_safety import printable
 from tokentach.report import words
 from tokentach.report.model import moment
 from tokentach.report.options import FIELDS, Options
-from tokentach.report.reading import Log
-from tokentach.report.table import Kind, Requests
-from tokentach.report.text_safety import printable
 
 
 def narrow(log: Log, options: Options) -> None:

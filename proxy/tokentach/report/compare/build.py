@@ -5,18 +5,18 @@ from typing import Final
 
 import numpy as np
 
+from tokentach.records.reading import Log
+from tokentach.records.table import Floats, Ints, Mask, Requests, known
 from tokentach.report import words
+from tokentach.report.analysis.load import Arrivals, block_seconds
+from tokentach.report.analysis.waits import with_fair_timings
 from tokentach.report.compare.matching import Pair, ratio_of_shares, ratio_of_timings, strata
 from tokentach.report.compare.model import MEASURES, Comparison, Result, Side
 from tokentach.report.compare.sides import split_at, split_by, with_baseline
 from tokentach.report.compare.summary import summary
-from tokentach.report.load import Arrivals, block_seconds
 from tokentach.report.model import moment
 from tokentach.report.options import Options
-from tokentach.report.reading import Log
 from tokentach.report.selection import is_chosen, narrow, resolve_field
-from tokentach.report.table import Floats, Ints, Mask, Requests, known
-from tokentach.report.waits import with_fair_timings
 
 _LEAST_OVERLAP: Final = 0.15
 _LOAD_STEP: Final = 1.4  # the factor between one stratum of load and the next

@@ -11,8 +11,8 @@ from typing import Final
 
 import numpy as np
 
+from tokentach.records.table import Floats, Ints, Mask
 from tokentach.report.model import Ratio
-from tokentach.report.table import Floats, Ints, Mask
 
 _FEWEST_MATCHED: Final = 10  # on each side
 _FEWEST_PERIODS: Final = 3

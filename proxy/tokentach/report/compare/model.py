@@ -5,8 +5,9 @@ from typing import Final, Literal, NamedTuple
 
 from msgspec import Struct
 
-from tokentach.report.figures import Unit
-from tokentach.report.model import REPORT_VERSION, Input, Ratio
+from tokentach.records.account import Input
+from tokentach.report.analysis.figures import Unit
+from tokentach.report.model import REPORT_VERSION, Ratio
 
 
 class Measure(NamedTuple):

@@ -5,11 +5,11 @@ from typing import Final
 import numpy as np
 
 from tokentach.errors import UserError
+from tokentach.records.table import Mask, Requests
+from tokentach.records.text_safety import printable
 from tokentach.report import words
 from tokentach.report.model import moment
 from tokentach.report.options import Options
-from tokentach.report.table import Mask, Requests
-from tokentach.report.text_safety import printable
 
 _NO_VALUE: Final = "(none)"
 _MOST_SIDES: Final = 20

@@ -8,9 +8,9 @@ from rich import box
 from rich.table import Table
 
 from tokentach.report import words
+from tokentach.report.analysis.figures import Unit
 from tokentach.report.compare.model import MEASURES, Comparison, Result, Side
 from tokentach.report.compare.summary import is_clear
-from tokentach.report.figures import Unit
 from tokentach.report.model import Ratio
 from tokentach.report.options import Options
 from tokentach.report.render import content

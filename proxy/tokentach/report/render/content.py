@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Final, Literal
 
+from tokentach.records.account import Input
 from tokentach.report import words
-from tokentach.report.figures import FIGURES, Figure, Unit
-from tokentach.report.model import Context, Group, Hour, Input, Ratio, Spread, Verdict
+from tokentach.report.analysis.figures import FIGURES, Figure, Unit
+from tokentach.report.model import Context, Group, Hour, Ratio, Spread, Verdict
 from tokentach.report.options import Options, format_duration
 
 UNKNOWN: Final = "unknown"

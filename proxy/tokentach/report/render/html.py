@@ -6,13 +6,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tokentach import __version__
+from tokentach.records.text_safety import printable
 from tokentach.report import words
-from tokentach.report.analysis import Analysis
-from tokentach.report.headline import about_headroom
+from tokentach.report.analysis.group import Analysis
 from tokentach.report.model import Report
 from tokentach.report.options import Options
 from tokentach.report.render import content
-from tokentach.report.text_safety import printable
+from tokentach.report.verdict.headline import about_headroom
 
 # Plots take about a second a group, so a log of many models has them for its largest.
 _MOST_GROUPS_PLOTTED: Final = 12

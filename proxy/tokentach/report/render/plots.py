@@ -11,14 +11,14 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tokentach.report.analysis import Analysis
-from tokentach.report.headroom import ALLOWED_MISSES
-from tokentach.report.load import block_seconds
+from tokentach.records.table import Floats, Ints, Mask, quantile_by_bin
+from tokentach.report.analysis.group import Analysis
+from tokentach.report.analysis.headroom import ALLOWED_MISSES
+from tokentach.report.analysis.load import block_seconds
+from tokentach.report.analysis.waits import waits_for_first_token
 from tokentach.report.model import moment
 from tokentach.report.options import Options, format_duration
 from tokentach.report.render.axes import PLAIN, STYLE, as_data_uri, as_time_axis, from_zero, load_behind
-from tokentach.report.table import Floats, Ints, Mask, quantile_by_bin
-from tokentach.report.waits import waits_for_first_token
 
 _BUSY, _QUIET, _SLOW, _INK, _MUTED, _LOAD = "#d9620f", "#1f6fc4", "#9333ea", "#1f2937", "#8b95a5", "#dfe4eb"
 _HEAVY, _HOLDS = "#b42318", "#147a45"

@@ -10,12 +10,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tokentach.records.account import Input
+from tokentach.records.text_safety import printable
 from tokentach.report import words
-from tokentach.report.headline import about_headroom
-from tokentach.report.model import Group, Input, Report
+from tokentach.report.model import Group, Report
 from tokentach.report.options import Options
 from tokentach.report.render import content
-from tokentach.report.text_safety import printable
+from tokentach.report.verdict.headline import about_headroom
 
 _WIDEST: Final = 100
 _NARROWEST: Final = 72

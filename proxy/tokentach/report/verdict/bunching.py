@@ -12,10 +12,10 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.load import Arrivals, block_seconds
-from tokentach.report.table import Floats, Ints, Requests, known
+from tokentach.records.table import Floats, Ints, Requests, known
+from tokentach.report.analysis.load import Arrivals, block_seconds
+from tokentach.report.analysis.windows import Windows, first_attempts
 from tokentach.report.verdict.levels import Measure, Series
-from tokentach.report.windows import Windows, first_attempts
 
 _FEWEST_IN_BLOCK: Final = 5
 _HORIZONS: Final = (1, 4)  # in median durations

@@ -5,9 +5,9 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.table import Floats, Requests, quantile_by_bin
+from tokentach.records.table import Floats, Requests, quantile_by_bin
+from tokentach.report.analysis.windows import Windows
 from tokentach.report.verdict.levels import Levels
-from tokentach.report.windows import Windows
 
 _NEARBY_WINDOWS: Final = 3
 _LEAST_T: Final = 4

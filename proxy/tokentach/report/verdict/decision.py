@@ -8,17 +8,17 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.load import Arrivals
+from tokentach.records.table import Ints, Mask, Requests
+from tokentach.report.analysis.load import Arrivals
+from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Cause, Verdict
 from tokentach.report.options import Options
-from tokentach.report.table import Ints, Mask, Requests
 from tokentach.report.verdict.bunching import Response, responses
 from tokentach.report.verdict.changes import Rollout, rollouts, step_at
 from tokentach.report.verdict.levels import Levels, Series, series_of
 from tokentach.report.verdict.loads import Load, backlogs_of, loads_of
 from tokentach.report.verdict.outliers import contrast, find_outliers, hold_more_of_the_tail
 from tokentach.report.verdict.trend import Trend, fit_trend
-from tokentach.report.windows import Windows
 
 # Several measures are tested, so each must pass a stricter test than the usual 5%.
 _SIGNIFICANT: Final = 0.008

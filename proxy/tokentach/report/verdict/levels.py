@@ -6,7 +6,7 @@ from typing import Final, Literal, Self
 
 import numpy as np
 
-from tokentach.report.table import Floats, Ints, Mask, Requests, quantile_by_bin
+from tokentach.records.table import Floats, Ints, Mask, Requests, quantile_by_bin
 from tokentach.report.verdict.sizes import clip_point, fit_size_cost, sizes_of
 
 Measure = Literal["ttft", "output_tps", "duration", "e2e_tps", "unserved"]

@@ -7,9 +7,9 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.load import Arrivals, Unit
-from tokentach.report.table import Floats, Ints, Requests, known
-from tokentach.report.windows import Windows, concurrency
+from tokentach.records.table import Floats, Ints, Requests, known
+from tokentach.report.analysis.load import Arrivals, Unit
+from tokentach.report.analysis.windows import Windows, concurrency
 
 _UNITS: Final = ("requests", "tokens")
 _LEAST_RANGE: Final = 1.2

@@ -9,7 +9,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.table import Floats, Ints, Mask
+from tokentach.records.table import Floats, Ints, Mask
 from tokentach.report.verdict.levels import Levels
 from tokentach.report.verdict.random_effects import (
     BETWEEN_WINDOW_SD,

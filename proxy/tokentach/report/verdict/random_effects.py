@@ -9,7 +9,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.table import Floats
+from tokentach.records.table import Floats
 
 BETWEEN_WINDOW_SD: Final[Floats] = np.geomspace(0.004, 3, 48)
 

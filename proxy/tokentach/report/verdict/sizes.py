@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.table import Floats, Ints, Requests, known, quantile_by_bin
+from tokentach.records.table import Floats, Ints, Requests, known, quantile_by_bin
 
 # What is believed before the data is seen, as standard deviations. Where the data cannot tell, as when two
 # hours have no prompt size in common, these become the uncertainty of the answer.

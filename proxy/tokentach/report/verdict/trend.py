@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.table import Floats, Mask
+from tokentach.records.table import Floats, Mask
 from tokentach.report.verdict.levels import Levels
 from tokentach.report.verdict.random_effects import as_probabilities, centred, log_posterior, weights_of
 

@@ -6,26 +6,27 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report import headline, words
-from tokentach.report.choice import choose_windows, shortfall
-from tokentach.report.context import (
+from tokentach.records.table import Floats, Requests
+from tokentach.report import words
+from tokentach.report.analysis.choice import choose_windows, shortfall
+from tokentach.report.analysis.context import (
     context_warnings,
     coverage_warnings,
     describe_context,
     error_warnings,
     outcome_warnings,
 )
-from tokentach.report.evidence import Evidence, about_the_wait
-from tokentach.report.figures import Estimates, WindowData, describe_hour, estimate_all, ratio
-from tokentach.report.headroom import Blocks, blocks_of, estimate_headroom
-from tokentach.report.load import Arrivals
+from tokentach.report.analysis.figures import Estimates, WindowData, describe_hour, estimate_all, ratio
+from tokentach.report.analysis.headroom import Blocks, blocks_of, estimate_headroom
+from tokentach.report.analysis.load import Arrivals
+from tokentach.report.analysis.waits import waits_for_first_token, with_fair_timings
+from tokentach.report.analysis.windows import Windows, concurrency, cut_into_windows, throughput
 from tokentach.report.model import Group, Headroom, Hour, Shortfall, Verdict, moment
 from tokentach.report.options import Options
-from tokentach.report.table import Floats, Requests
+from tokentach.report.verdict import headline
 from tokentach.report.verdict.decision import Decision, decide
+from tokentach.report.verdict.evidence import Evidence, about_the_wait
 from tokentach.report.verdict.loads import Load, loads_of, route_loads
-from tokentach.report.waits import waits_for_first_token, with_fair_timings
-from tokentach.report.windows import Windows, concurrency, cut_into_windows, throughput
 
 _MOSTLY_LAGGED: Final = 0.5
 

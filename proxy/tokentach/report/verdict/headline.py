@@ -3,7 +3,7 @@
 from typing import Final
 
 from tokentach.report import words
-from tokentach.report.headroom import ALLOWED_MISSES
+from tokentach.report.analysis.headroom import ALLOWED_MISSES
 from tokentach.report.model import Group
 from tokentach.report.options import Options
 

@@ -5,11 +5,11 @@ from typing import Final
 
 import numpy as np
 
+from tokentach.records.table import Floats, Ints, Mask, Requests, mean_by_bin, quantile_by_bin
 from tokentach.report import words
+from tokentach.report.analysis.windows import Windows, busiest, first_attempts, highest, quietest
 from tokentach.report.model import Shortfall
 from tokentach.report.options import Options, format_duration
-from tokentach.report.table import Floats, Ints, Mask, Requests, mean_by_bin, quantile_by_bin
-from tokentach.report.windows import Windows, busiest, first_attempts, highest, quietest
 
 _ROUND_WINDOWS: Final = (
     5,

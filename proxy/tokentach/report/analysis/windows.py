@@ -6,8 +6,8 @@ from typing import Final
 
 import numpy as np
 
+from tokentach.records.table import Floats, Ints, Mask, Requests
 from tokentach.report.options import Options
-from tokentach.report.table import Floats, Ints, Mask, Requests
 
 # Silence at a window's edge is chance up to this many mean gaps between requests (one time in a thousand),
 # or up to this share of the window. Anything longer means that the log began or ended there.

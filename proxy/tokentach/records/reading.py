@@ -15,12 +15,12 @@ import numpy as np
 from tokentach import __version__
 from tokentach.errors import UserError
 from tokentach.record import FORMAT_VERSION
-from tokentach.report.collector import Collector
-from tokentach.report.lines import NULL
-from tokentach.report.model import Input, SkippedLine
-from tokentach.report.sources import Source, Span
-from tokentach.report.table import Requests
-from tokentach.report.text_safety import printable
+from tokentach.records.account import Input, SkippedLine
+from tokentach.records.collector import Collector
+from tokentach.records.lines import NULL
+from tokentach.records.sources import Source, Span
+from tokentach.records.table import Requests
+from tokentach.records.text_safety import printable
 
 _SPAN_BYTES: Final = 16 << 20
 _FEWEST_SPANS_TO_SHARE: Final = 8  # fewer are read before workers could start

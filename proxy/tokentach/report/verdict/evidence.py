@@ -6,16 +6,16 @@ from typing import Final
 
 import numpy as np
 
+from tokentach.records.table import Ints, Mask
 from tokentach.report import words
-from tokentach.report.figures import WAIT_PARTS
+from tokentach.report.analysis.figures import WAIT_PARTS
+from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Bunching, Change, Effect, Group, Ratio, moment
 from tokentach.report.options import Options, format_duration
-from tokentach.report.table import Ints, Mask
 from tokentach.report.verdict.decision import Decision, Finding, LoadTest, is_suggestive
 from tokentach.report.verdict.levels import Series, unserved_share
 from tokentach.report.verdict.outliers import contrast
 from tokentach.report.verdict.trend import Trend, ends_of
-from tokentach.report.windows import Windows
 
 _MEASURES: Final = {
     "ttft": "the first token",

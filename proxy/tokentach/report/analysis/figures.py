@@ -7,9 +7,9 @@ from typing import Final, Literal
 import numpy as np
 from numpy.random import Generator
 
+from tokentach.records.table import Floats, Requests, known
+from tokentach.report.analysis.windows import Windows, first_attempts
 from tokentach.report.model import Hour, Ratio, moment
-from tokentach.report.table import Floats, Requests, known
-from tokentach.report.windows import Windows, first_attempts
 
 Unit = Literal["count", "seconds", "speed", "share", "cost"]
 

@@ -4,7 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.table import Floats, Ints, Mask, Requests, known, quantile_by_bin
+from tokentach.records.table import Floats, Ints, Mask, Requests, known, quantile_by_bin
 
 # The proxy's default limits, for logs that do not say which requests were unanswered.
 _DEFAULT_TTFT_S: Final = 1

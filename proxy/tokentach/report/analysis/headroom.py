@@ -11,11 +11,11 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.report.load import Arrivals, block_seconds
+from tokentach.records.table import Floats, Ints, Mask, Requests, known
+from tokentach.report.analysis.load import Arrivals, block_seconds
+from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Headroom
 from tokentach.report.options import Options
-from tokentach.report.table import Floats, Ints, Mask, Requests, known
-from tokentach.report.windows import Windows
 
 ALLOWED_MISSES: Final = 0.05
 _FACTORS: Final = np.geomspace(0.06, 2.5, 17)

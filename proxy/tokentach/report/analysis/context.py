@@ -8,10 +8,10 @@ from typing import Final, get_args
 import numpy as np
 
 from tokentach.record import Outcome
+from tokentach.records.table import Floats, Kind, Requests, known
 from tokentach.report import words
 from tokentach.report.model import Context, Hour, Ratio, Seen, Spread, moment
 from tokentach.report.options import Options
-from tokentach.report.table import Floats, Kind, Requests, known
 from tokentach.report.verdict.sizes import reasoned
 
 _CHANCE_GAPS: Final = 10

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Final
 
 from tokentach.errors import UserError
-from tokentach.report.log_stores import HEAD_BYTES, is_export, lines_of_export
+from tokentach.records.log_stores import HEAD_BYTES, is_export, lines_of_export
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

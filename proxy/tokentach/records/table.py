@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokentach.record import is_failure
-from tokentach.report.lines import Amount, Line
+from tokentach.records.lines import Amount, Line
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from tokentach.record import FORMAT_VERSION
-from tokentach.report.log_stores import payload_of
+from tokentach.records.log_stores import payload_of
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
 POSSIBLE_YEARS: Final = range(1971, 9999)

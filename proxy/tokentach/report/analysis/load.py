@@ -7,8 +7,8 @@ from typing import Final, Literal, Self
 
 import numpy as np
 
-from tokentach.report.table import Floats, Requests, mean_by_bin
-from tokentach.report.windows import Windows, first_attempts
+from tokentach.records.table import Floats, Requests, mean_by_bin
+from tokentach.report.analysis.windows import Windows, first_attempts
 
 Unit = Literal["requests", "tokens", "prompt", "output", "cached"]  # `tokens` is the token load
 

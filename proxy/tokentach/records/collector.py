@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from tokentach.record import FORMAT_VERSION
-from tokentach.report.lines import (
+from tokentach.records.lines import (
     POSSIBLE_YEARS,
     Line,
     NewerFormat,
@@ -22,7 +22,7 @@ from tokentach.report.lines import (
     pod_in_prefix,
     recover,
 )
-from tokentach.report.table import NUMBERS, Ints, Kind, Pairs, Requests
+from tokentach.records.table import NUMBERS, Ints, Kind, Pairs, Requests
 
 _MAPPINGS: Final = ("conditions", "labels")
 
