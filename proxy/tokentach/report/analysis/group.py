@@ -23,9 +23,9 @@ from tokentach.report.analysis.waits import waits_for_first_token, with_fair_tim
 from tokentach.report.analysis.windows import Windows, concurrency, cut_into_windows, throughput
 from tokentach.report.model import Group, Headroom, Hour, Shortfall, Verdict, moment
 from tokentach.report.options import Options
-from tokentach.report.verdict import headline
+from tokentach.report.sentences import headline
+from tokentach.report.sentences.evidence import Evidence, about_the_wait
 from tokentach.report.verdict.decision import Decision, decide
-from tokentach.report.verdict.evidence import Evidence, about_the_wait
 from tokentach.report.verdict.loads import Load, loads_of, route_loads
 
 _MOSTLY_LAGGED: Final = 0.5

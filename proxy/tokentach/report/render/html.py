@@ -12,7 +12,7 @@ from tokentach.report.analysis.group import Analysis
 from tokentach.report.model import Report
 from tokentach.report.options import Options
 from tokentach.report.render import content
-from tokentach.report.verdict.headline import about_headroom
+from tokentach.report.sentences.headline import about_headroom
 
 # Plots take about a second a group, so a log of many models has them for its largest.
 _MOST_GROUPS_PLOTTED: Final = 12

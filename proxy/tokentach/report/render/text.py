@@ -16,7 +16,7 @@ from tokentach.report import words
 from tokentach.report.model import Group, Report
 from tokentach.report.options import Options
 from tokentach.report.render import content
-from tokentach.report.verdict.headline import about_headroom
+from tokentach.report.sentences.headline import about_headroom
 
 _WIDEST: Final = 100
 _NARROWEST: Final = 72
