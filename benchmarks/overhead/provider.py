@@ -7,7 +7,7 @@ from time import perf_counter
 import msgspec
 
 from benchmarks.overhead import websocket
-from tokentach.relay.shortcut import whole_chunks
+from tokentach.relay.bodies import ChunkedBody
 
 CHUNKS_PER_S = 50
 HOLD_S = 0.1  # before the first token
@@ -119,7 +119,7 @@ class _Connection(asyncio.Protocol):
         request_at = perf_counter()
         body, self._buffer = self._buffer[head_end + 4 :], bytearray()
         if not length:
-            body = whole_chunks(bytes(body[:-5]))
+            body = ChunkedBody(strict=True).feed(bytes(body))
         if head.startswith((b"POST /v1/traces", b"POST /v1/metrics", b"POST /v1/logs")):
             self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
             return

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from tests.core.test_dialects import FIXTURES
 from tests.support.streams import as_json, measure, sse
 from tokentach.measure.meter import Meter
-from tokentach.relay.shortcut import whole_chunks
 from tokentach.wire.decoding import Unreadable
 from tokentach.wire.endpoints import find_endpoint
 
@@ -96,14 +95,3 @@ def test_any_request_is_read_or_called_unreadable(body):
     with suppress(Unreadable):
         meter.read_request(body)
     assert (meter.request.model or "").isprintable()
-
-
-@given(
-    st.lists(st.binary(min_size=1, max_size=40) | st.just(b"\r\n1\r\na"), min_size=1, max_size=4),
-    st.integers(0, 200),
-)
-def test_the_shortcut_takes_a_read_only_if_it_ends_between_chunks(bodies, length):
-    frames = [b"%x\r\n%b\r\n" % (len(body), body) for body in bodies]
-    bodies_by_read = {b"".join(frames[:count]): b"".join(bodies[:count]) for count in range(len(bodies) + 1)}
-    read = (b"".join(frames) + b"0\r\n\r\n")[:length]
-    assert whole_chunks(read) == bodies_by_read.get(read)

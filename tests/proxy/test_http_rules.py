@@ -137,16 +137,6 @@ def test_our_own_error_to_a_head_request_has_no_body(shared_proxy, upstream):
         assert client.request("/up/x", method="GET").status() == 200
 
 
-def test_whole_chunks_pass_as_they_are_without_being_parsed(shared_proxy, upstream):
-    """The parser would join the two into one."""
-    chunks = b"1\r\na\r\n1\r\nb\r\n"
-    upstream.script = lambda served: served.begin()
-    with Client(shared_proxy.port) as client:
-        client.request("/up/x", method="GET").status()
-        upstream.last.send(chunks)
-        assert client.file.read(6) + client.file.read1() == chunks
-
-
 @pytest.mark.parametrize(
     ("baggage", "left"), [("team=a", None), ("x=1, team = a;p ,y=2", "x=1,y=2"), ("teams=1", "teams=1")]
 )

@@ -106,10 +106,7 @@ def test_the_rest_of_an_answered_upload_is_not_taken_for_a_request(shared_proxy,
     assert upstream.request_lines == ["POST /outer HTTP/1.1", "POST /next HTTP/1.1"]
 
 
-@pytest.mark.parametrize("upload_has_ended", [False, True])
-def test_a_reply_before_the_end_of_a_chunked_upload_announces_the_close(
-    shared_proxy, upstream, upload_has_ended
-):
+def test_a_request_that_comes_with_the_end_of_an_answered_chunked_upload_is_served(shared_proxy, upstream):
     def answer_early(served):
         served.send(b"HTTP/1.1 401 No\r\nContent-Length: 2\r\n\r\nno")
         served.read_body()
@@ -117,9 +114,11 @@ def test_a_reply_before_the_end_of_a_chunked_upload_announces_the_close(
     upstream.script = answer_early
     request = b"POST /up/first HTTP/1.1\r\nHost: proxy\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n"
     with Client(shared_proxy.port) as client:
-        client.send(request + b"0\r\n\r\n" * upload_has_ended)
+        client.send(request)
         assert (client.status(), client.read_body()) == (401, b"no")
-        assert client.headers.get("connection") == (None if upload_has_ended else "close")
+        upstream.script = echo_target
+        client.send(b"0\r\n\r\nGET /up/next HTTP/1.1\r\nHost: proxy\r\n\r\n")
+        assert (client.status(), client.read_body()) == (200, b"/next")
 
 
 def test_pipelined_requests_are_answered_in_order(shared_proxy, upstream):
@@ -194,9 +193,7 @@ def test_many_clients_amid_aborts_early_replies_and_random_splits(shared_proxy, 
             elif not manner.startswith("abort"):
                 assert client.read_body() == bytes_for(name), name
                 checked += 1
-                if client.headers.get("connection") != "close":
-                    continue
-                assert manner == "early" and b"Transfer-Encoding: chunked" in request, name
+                continue
             client = client.reset()
         if client:
             client.close()

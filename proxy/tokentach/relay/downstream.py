@@ -12,8 +12,8 @@ from typing import Final, Protocol, cast
 
 from tokentach.config.schema import Limits
 from tokentach.relay import http2
-from tokentach.relay.aiohttp_internals.bodies import Body
 from tokentach.relay.aiohttp_internals.heads import HeadReader, MalformedHead, RequestHead
+from tokentach.relay.bodies import Body
 from tokentach.relay.failures import Failure, overload, refusal
 from tokentach.relay.idle_timer import IdleTimer
 from tokentach.relay.tls import TlsSession
@@ -55,14 +55,13 @@ class ClientConnection(asyncio.BufferedProtocol):
     ) -> None:
         self.handler: RequestHandler | None = None
         self.write_blocked = False
-        self.write: Callable[[bytes], None] = self._send
+        self.write: Callable[[bytes], None] = _write_nothing
         self._events = events
         self._silence_s = limits.client_silence_seconds
         self._heads = HeadReader(limits)
         self._head_reservation = Reservation(head_budget)
-        self._tls = TlsSession(tls, self._send) if tls else None
-        if self._tls:
-            self.write = self._tls.write
+        self._tls_context = tls
+        self._tls: TlsSession | None = None
         self._body: Body | None = None  # of the current request, until it has all arrived
         self._waiting = b""  # what followed the current request
         self._on_discarded: Callable[[bytes, bool], None] | None = None
@@ -75,13 +74,6 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._transport: asyncio.Transport | None = None
 
     # For the handler of the current request
-
-    @property
-    def direct_write(self) -> Callable[[bytes], None] | None:
-        """Skips the checks of `write`, and so must not be used after `on_client_gone`. None from then on."""
-        if self._transport is None:
-            return None
-        return self._tls.write if self._tls else self._transport.write
 
     def set_reading(self, reading: bool) -> None:
         if reading != self._reading and self._transport and not self._transport.is_closing():
@@ -167,6 +159,10 @@ class ClientConnection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(0)  # the kernel's buffer is enough
+        self.write = self._transport.write
+        if self._tls_context:
+            self._tls = TlsSession(self._tls_context, self._transport.write)
+            self.write = self._tls.write
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return _READ_BUFFER
@@ -206,10 +202,6 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._events.on_closed(self)
         if handler:
             handler.on_client_gone(self._stopped_reading)
-
-    def _send(self, data: bytes) -> None:
-        if self._transport and not self._transport.is_closing():
-            self._transport.write(data)
 
     def _receive(self, data: bytes) -> None:
         if self._is_tunnel and self.handler:
@@ -262,10 +254,6 @@ class ClientConnection(asyncio.BufferedProtocol):
         data = body.feed(data)
         self._body = None if body.done else body
         self._waiting = body.rest
-        if body.surplus and not body.rest:
-            # We cannot tell where a request starts that came with the end of a chunked body.
-            # Closing after this reply makes the client send it again (RFC 9112, section 9.3.2).
-            self._keep_alive = False
         return data
 
     def _go_on(self) -> None:
@@ -288,7 +276,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def _close(self, *, linger: bool) -> None:
         self.handler = self._body = self._on_discarded = None
-        self._waiting = b""
+        self._waiting, self.write = b"", _write_nothing
         self._heads.discard()
         self._head_reservation.resize(0)
         if self._transport is None or self._transport.is_closing():

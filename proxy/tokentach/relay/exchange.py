@@ -182,12 +182,6 @@ class Exchange:
     # Forwarding the reply
 
     def on_upstream_data(self, now: float, data: bytes) -> None:
-        if pipe := self._pipe:
-            if pipe.feed(now, data):
-                self._after_body(pipe.reply)
-            elif self._upstream:
-                pipe.offer_shortcut(self._upstream)
-            return
         if self._first_read_at is None:
             self._first_read_at = now
             if self._upload:
@@ -212,20 +206,20 @@ class Exchange:
         elif not request.is_http_1_1 and transfer_codings(reply.headers):
             self.fail(failures.unreachable("bad_response", "the reply's transfer coding needs HTTP/1.1"))
         else:
-            # A next request could come in one read with the end of a chunked upload, and would be lost.
-            is_mid_chunked_upload = request.body.length is None and not request.body.done
-            keep_alive = request.keep_alive and self._shared.keeps_clients() and not is_mid_chunked_upload
+            assert self._upstream
             pipe = self._pipe = ReplyPipe(
-                reply, self._client, observation, is_http_1_1=request.is_http_1_1, keep_alive=keep_alive
+                reply,
+                self._client,
+                observation,
+                self._after_body,
+                is_http_1_1=request.is_http_1_1,
+                keep_alive=request.keep_alive and self._shared.keeps_clients(),
             )
-            body = pipe.start(data)
             observation.begin_reply(first_read_at, reply.status, headers_for_measuring(reply.headers))
-            if body:
-                observation.add_read(now, body)
             if upload_url := reply.headers.get("x-goog-upload-url"):
                 self._shared.on_upload_url(self._route, upload_url)
-            if reply.body.done or reply.body.malformed:
-                self._after_body(reply)
+            self._upstream.on_data = pipe.forward
+            pipe.forward(now, data)
 
     def on_client_blocked(self, blocked: bool) -> None:
         if self._pipe:
@@ -244,7 +238,7 @@ class Exchange:
         # A server that ignores the body of a GET takes it for a second request, and answers that too.
         body_was_expected = request.body.length == 0 or request.method in ("POST", "PUT", "PATCH")
         sent_whole = upload.is_sent and not upstream.write_blocked and body_was_expected
-        self._end(None, reusable=sent_whole and reply.keep_alive and not reply.body.surplus)
+        self._end(None, reusable=sent_whole and reply.keep_alive and not reply.body.rest)
 
     def on_upstream_closed(self, error: Exception | None) -> None:
         upload, pipe = self._upload, self._pipe
@@ -263,8 +257,6 @@ class Exchange:
             self.fail(failures.disconnection())
 
     def on_client_gone(self, stopped_reading: bool) -> None:
-        if self._upstream:
-            self._upstream.close_shortcut()
         if stopped_reading or self._pipe is None or not self._observation.answer_is_whole():
             self.fail(failures.departed_client(stopped_reading=stopped_reading))
         else:
@@ -327,4 +319,4 @@ class Exchange:
             self._upload.drop_copy()
         if self._rewriting:
             self._rewriting.release()
-        self._task = self._upload = self._rewriting = self._upstream = None
+        self._task = self._upload = self._rewriting = self._upstream = self._pipe = None

@@ -1,5 +1,8 @@
 """Forwards the body of a reply.
 
+Every read takes one path: `UpstreamConnection.data_received` timestamps it, and `ReplyPipe.forward` takes its
+framing off, writes it to the client and gives it to measuring.
+
 Invariants:
 - Each read is written to the client within the callback that received it. No task wakes, and no queue waits.
 - The read is given to measuring only after that, with the time at which it arrived.
@@ -12,22 +15,23 @@ from time import perf_counter
 from typing import Final
 
 from tokentach.observe.guard import GuardedObservation
-from tokentach.relay.aiohttp_internals.bodies import ChunkedBody, CloseDelimitedBody
 from tokentach.relay.aiohttp_internals.heads import ReplyHead
+from tokentach.relay.bodies import CloseDelimitedBody, as_chunk
 from tokentach.relay.downstream import ClientConnection
 from tokentach.relay.headers import reply_head
-from tokentach.relay.shortcut import as_chunk, whole_chunks
-from tokentach.relay.upstream import UpstreamConnection
 
 _SLOW_CLIENT_S: Final = 0.05  # a quick client also pushes back now and then, on a large event
 
 
 class ReplyPipe:
+    """`on_body_end` is called when the body has ended, or cannot be read further."""
+
     def __init__(
         self,
         reply: ReplyHead,
         client: ClientConnection,
         observation: GuardedObservation,
+        on_body_end: Callable[[ReplyHead], None],
         *,
         is_http_1_1: bool,
         keep_alive: bool,
@@ -36,12 +40,10 @@ class ReplyPipe:
         self.keep_alive = keep_alive
         self._body = reply.body
         self._chunked = reply.body.length is None and is_http_1_1
-        # Set only where chunks can pass as they are: from a chunked upstream to a client that takes them.
-        self._chunks = reply.body if self._chunked and isinstance(reply.body, ChunkedBody) else None
         self._client = client
-        self._write: Callable[[bytes], None] = client.write
-        self._inbox = observation.inbox() if self._chunks else None
-        self._add_read = observation.add_read
+        self._observation = observation
+        self._on_body_end = on_body_end
+        self._unsent_head = reply_head(reply, chunked=self._chunked, keep_alive=keep_alive)
         self._blocked_since: float | None = None
         self._blocked_s = 0.0
 
@@ -50,33 +52,23 @@ class ReplyPipe:
         """The client can tell the end of this body only by the end of the connection."""
         return self._body.length is None and not self._chunked
 
-    def start(self, data: bytes) -> bytes:
-        """Writes the head together with what came in the same read, and returns the body bytes of that."""
-        return self._forward(reply_head(self.reply, chunked=self._chunked, keep_alive=self.keep_alive), data)
-
-    def feed(self, now: float, data: bytes) -> bool:
-        """True when the body has ended, or cannot be read further."""
-        chunks = self._chunks
-        if chunks and chunks.between_chunks and (body := whole_chunks(data)):
-            self._write(data)
-            self._add_read(now, body)
-            return False
-        if body := self._forward(b"", data):
-            self._add_read(now, body)
-        return self._body.done or self._body.malformed
-
-    def offer_shortcut(self, upstream: UpstreamConnection) -> None:
-        """Lets the next reads skip this class, for as long as each is one whole chunk."""
-        write = self._client.direct_write
-        if write and self._inbox and self._chunks and self._chunks.between_chunks:
-            upstream.open_shortcut(write, self._inbox)
+    def forward(self, now: float, data: bytes) -> None:
+        """The first call also writes the head, in one packet with whatever arrived together with it."""
+        body = self._body
+        content = body.feed(data)
+        self._client.write(self._unsent_head + (as_chunk(content, body.done) if self._chunked else content))
+        self._unsent_head = b""
+        if content:
+            self._observation.add_read(now, content)
+        if body.ended:
+            self._on_body_end(self.reply)
 
     def end_at_close(self) -> bool:
         """The upstream has closed in good order. True if that is how this body ends."""
         if not isinstance(self._body, CloseDelimitedBody):
             return False
         if self._chunked:
-            self._write(as_chunk(b"", last=True))
+            self._client.write(as_chunk(b"", last=True))
         return True
 
     def note_client_blocked(self, blocked: bool) -> None:
@@ -90,9 +82,3 @@ class ReplyPipe:
     def client_was_slow(self) -> bool:
         blocked_now = perf_counter() - self._blocked_since if self._blocked_since else 0
         return self._blocked_s + blocked_now > _SLOW_CLIENT_S
-
-    def _forward(self, head: bytes, data: bytes) -> bytes:
-        body = self._body.feed(data)
-        if out := head + (as_chunk(body, last=self._body.done) if self._chunked else body):
-            self._write(out)
-        return body

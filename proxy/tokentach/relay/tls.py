@@ -42,12 +42,25 @@ class TlsSession:
 
     def receive(self, data: bytes) -> bytes:
         """Returns the plain bytes, up to an `error`. A client starts its handshake by receiving nothing."""
-        plain: list[bytes] = []
+        plain = []
+        incoming, start = self._incoming, 0
         try:
-            for start in range(0, len(data) or 1, _RECORD_BYTES):
-                if self.error is None:
-                    self._incoming.write(data[start : start + _RECORD_BYTES])
-                    self._decrypt_into(plain)
+            while not (self.error or self.closed):
+                try:
+                    start += incoming.write(data[start : start + _RECORD_BYTES])
+                    if not self.established:
+                        self._ssl.do_handshake()
+                        self.established = True
+                    while incoming.pending and not self.closed:
+                        plain.append(record := self._ssl.read(_RECORD_BYTES))
+                        self.closed = not record
+                    self.mid_record = False
+                except ssl.SSLWantReadError:
+                    self.mid_record = True
+                if start == len(data):
+                    break
+        except ssl.SSLZeroReturnError:
+            self.closed = True
         except ssl.SSLError as error:
             self.error = error.with_traceback(None)
         if self._outgoing.pending:
@@ -58,10 +71,10 @@ class TlsSession:
 
     def write(self, data: bytes) -> None:
         data, self.unwritten = self.unwritten + data, b""
-        records = []
+        records, start = [], 0
         try:
-            for start in range(0, len(data), _RECORD_BYTES):
-                self._ssl.write(data[start : start + _RECORD_BYTES])
+            while start < len(data):
+                start += self._ssl.write(data[start : start + _RECORD_BYTES])
                 records.append(self._outgoing.read())
         except ssl.SSLWantReadError:
             self.unwritten = data[start:]
@@ -74,18 +87,3 @@ class TlsSession:
         with suppress(ssl.SSLError):  # it would go on to wait for the peer's own goodbye
             self._ssl.unwrap()
         self._send(self._outgoing.read())
-
-    def _decrypt_into(self, plain: list[bytes]) -> None:
-        try:
-            if not self.established:
-                self._ssl.do_handshake()
-                self.established = True
-            while self._incoming.pending and not self.closed:
-                record = self._ssl.read(_RECORD_BYTES)
-                plain.append(record)
-                self.closed = not record
-            self.mid_record = False
-        except ssl.SSLWantReadError:
-            self.mid_record = True
-        except ssl.SSLZeroReturnError:
-            self.closed = True

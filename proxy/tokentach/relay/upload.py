@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Final
 
-from tokentach.relay.shortcut import as_chunk
+from tokentach.relay.bodies import as_chunk
 from tokentach.relay.upstream import UpstreamConnection
 from tokentach.resources.budget import Budget, Reservation
 

@@ -12,8 +12,6 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Final, Protocol
 
-from tokentach.observe.guard import INBOX_READS, Inbox
-from tokentach.relay.shortcut import SIZE_LINES
 from tokentach.relay.tls import TlsSession
 
 _READ_BYTES: Final = 64 * 1024
@@ -29,27 +27,23 @@ class Receiver(Protocol):
 
 
 class UpstreamConnection(asyncio.Protocol):
-    # A stream's objects have left the processor's cache by the time that its next chunk arrives. So all that
-    # the usual chunk needs is in this one object.
     __slots__ = (
         "_error",
-        "_inbox",
         "_is_plain_tcp",
         "_on_lost",
         "_receiver",
-        "_shortcut",
         "_socket",
-        "_started_at",
         "_tls",
         "_transport",
         "_transport_is_full",
         "last_read_at",
+        "on_data",
         "opened_at",
     )
 
     def __init__(self, transport: asyncio.Transport, on_lost: Callable[["UpstreamConnection"], None]) -> None:
         self._receiver: Receiver | None = None
-        self._shortcut: Callable[[bytes], None] | None = None
+        self.on_data: Callable[[float, bytes], None] | None = None  # the receiver may point it elsewhere
         self.opened_at = self.last_read_at = perf_counter()
         self._transport = transport
         self._transport_is_full = False
@@ -65,17 +59,8 @@ class UpstreamConnection(asyncio.Protocol):
             transport.set_write_buffer_limits(0)  # the kernel's buffer is enough
 
     def set_receiver(self, receiver: Receiver | None) -> None:
-        self._receiver, self._shortcut = receiver, None
-
-    def open_shortcut(self, write: Callable[[bytes], None], inbox: Inbox) -> None:
-        """Reads that are exactly one small HTTP chunk go straight to `write`, and their content to `inbox`.
-
-        The first read of any other kind closes the shortcut again, and goes to the receiver.
-        """
-        self._shortcut, (self._inbox, self._started_at) = write, inbox
-
-    def close_shortcut(self) -> None:
-        self._shortcut = None
+        self._receiver = receiver
+        self.on_data = receiver.on_upstream_data if receiver else None
 
     def start_tls(self, context: ssl.SSLContext, host: str) -> None:
         """The receiver is told `on_upstream_writable` when the handshake is done."""
@@ -123,10 +108,18 @@ class UpstreamConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         now = self.last_read_at = perf_counter()
-        if self._tls:
-            self._receive_encrypted(self._tls, now, data)
-        else:
-            self._deliver(now, data)
+        if tls := self._tls:
+            was_in_handshake = tls.unwritten or not tls.established
+            data = tls.receive(data)
+            if was_in_handshake and self._receiver and tls.established and not tls.unwritten:
+                self._receiver.on_upstream_writable()
+        if self.on_data is None:
+            self._transport.abort()
+        elif data:
+            self.on_data(now, data)
+        if tls and (tls.closed or tls.error):
+            self._error = self._error or tls.error
+            self._transport.abort()
 
     def eof_received(self) -> None:
         # libuv reports a reset that arrives together with the last bytes as an orderly end.
@@ -155,39 +148,9 @@ class UpstreamConnection(asyncio.Protocol):
         if self._receiver and self.is_established:
             self._receiver.on_upstream_writable()
 
-    def _deliver(self, now: float, data: bytes) -> None:
-        """Runs for every read of every stream."""
-        if (write := self._shortcut) is not None:
-            size_line, inbox = SIZE_LINES.get(len(data)), self._inbox
-            if (
-                size_line
-                and data.startswith(size_line)
-                and data.endswith(b"\r\n")
-                and len(inbox) < INBOX_READS
-            ):
-                write(data)
-                inbox.append((now - self._started_at, data[len(size_line) : -2]))
-                return
-            self._shortcut = None
-        if self._receiver:
-            self._receiver.on_upstream_data(now, data)
-        else:
-            self._transport.abort()
-
     def _send(self, data: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(data)
-
-    def _receive_encrypted(self, tls: TlsSession, now: float, data: bytes) -> None:
-        was_in_handshake = tls.unwritten or not tls.established
-        data = tls.receive(data)
-        if was_in_handshake and self._receiver and tls.established and not tls.unwritten:
-            self._receiver.on_upstream_writable()
-        if data or self._receiver is None:
-            self._deliver(now, data)
-        if tls.closed or tls.error:
-            self._error = self._error or tls.error
-            self._transport.abort()
 
     def _read_what_is_left(self) -> None:
         """A failed write closes the transport unread, though the upstream may have said why it hung up."""

@@ -14,13 +14,13 @@ from aiohttp.http import HttpProcessingError, HttpRequestParser, HttpResponsePar
 from multidict import CIMultiDictProxy
 
 from tokentach.config.schema import Limits
-from tokentach.relay.aiohttp_internals.bodies import Body, ChunkedBody, CloseDelimitedBody, SizedBody
+from tokentach.relay.bodies import Body, ChunkedBody, CloseDelimitedBody, SizedBody
 
 RawHeaders = Sequence[tuple[bytes, bytes]]
 
 _HEAD_END: Final = re.compile(rb"\n\r?\n")
 _LONGEST_LINES_PER_HEAD: Final = 4
-_NEVER_PAUSE_BYTES: Final = 2**29  # we empty the parser's buffer after each read
+_BODY_BUFFER_BYTES: Final = 1  # the parser is given only heads
 # aiohttp refuses a request that repeats one of these. They mean nothing to a proxy, so the upstream decides.
 _REPEATABLE: Final = re.compile(
     rb"\r\n(?=(?:content-(?:location|range|type)|etag|max-forwards|server|user-agent):)", re.IGNORECASE
@@ -99,16 +99,16 @@ class HeadReader:
                 self._parse(HttpRequestParser, _REPEATABLE.sub(b"\r\n-", data))
             return None
         try:
-            parser, messages = self._parse(HttpRequestParser, head)
+            messages = self._parse(HttpRequestParser, head)
             raw_headers = None
         except MalformedHead:
             # Under another name the parser lets a repeated header through. It is sent on under its own.
-            parser, messages = self._parse(HttpRequestParser, _REPEATABLE.sub(b"\r\n-", head))
+            messages = self._parse(HttpRequestParser, _REPEATABLE.sub(b"\r\n-", head))
             fields = (line.partition(b":") for line in head.split(b"\r\n")[1:-2])
             raw_headers = [(name, value.strip(b" \t")) for name, _, value in fields]
         if not messages:
             raise MalformedHead
-        message, payload = messages[0]
+        message = messages[0][0]
         headers = message.headers
         is_http_1_1 = message.version == HttpVersion11
         return RequestHead(
@@ -119,7 +119,7 @@ class HeadReader:
             is_http_1_1,
             is_http_1_1 and not message.should_close,
             message.upgrade and headers.get("upgrade", "").lower() == "websocket",
-            ChunkedBody(parser, payload) if message.chunked else _sized(headers.get("content-length", "0")),
+            ChunkedBody(strict=True) if message.chunked else _sized(headers.get("content-length", "0")),
         )
 
     def read_reply(self, data: bytes, method: str) -> ReplyHead | None:
@@ -131,12 +131,12 @@ class HeadReader:
                 if is_first_read and self._partial:
                     self._parse(HttpResponseParser, data)
                 return None
-            parser, messages = self._parse(HttpResponseParser, head)
+            messages = self._parse(HttpResponseParser, head)
             if not messages:
                 raise MalformedHead
-            message, payload = messages[0]
+            message = messages[0][0]
             if message.code >= 200 or message.code == 101:
-                return _reply_head(parser, message, payload, method)
+                return _reply_head(message, method)
             data = self.take_rest()
 
     def _gather(self, data: bytes) -> bytes | None:
@@ -160,19 +160,19 @@ class HeadReader:
         self.rest = data[size:]
         return data[:size]
 
-    def _parse(self, parser_class: Any, data: bytes) -> tuple[Any, Any]:
+    def _parse(self, parser_class: Any, data: bytes) -> Any:
         limits = self._limits
         parser = parser_class(
             _NO_FLOW_CONTROL,
             self._loop,
-            _NEVER_PAUSE_BYTES,
+            _BODY_BUFFER_BYTES,
             max_line_size=limits.header_bytes,
             max_headers=limits.header_count,
             max_field_size=limits.header_bytes,
             auto_decompress=False,
         )
         try:
-            return parser, parser.feed_data(data)[0]
+            return parser.feed_data(data)[0]
         except (HttpProcessingError, ValueError):
             raise MalformedHead from None
 
@@ -184,7 +184,7 @@ def _sized(content_length: str) -> SizedBody:
         raise MalformedHead from None
 
 
-def _reply_head(parser: Any, message: Any, payload: Any, method: str) -> ReplyHead:
+def _reply_head(message: Any, method: str) -> ReplyHead:
     """Follows RFC 9112, section 6.3."""
     headers, status = message.headers, message.code
     length, coded = headers.get("content-length"), "transfer-encoding" in headers
@@ -197,7 +197,7 @@ def _reply_head(parser: Any, message: Any, payload: Any, method: str) -> ReplyHe
     if not has_body:
         body = SizedBody(0)
     elif message.chunked:
-        body = ChunkedBody(parser, payload)
+        body = ChunkedBody(strict=False)
     else:
         body = CloseDelimitedBody() if coded or length is None else _sized(length)
     keep_alive = not (message.should_close or contradicts_itself)

@@ -1,9 +1,8 @@
-"""The usual read skips the parser. Mixed with other reads, it is still forwarded and measured in order."""
+"""However a stream is cut into chunks and reads, it is forwarded and measured in order."""
 
 from itertools import cycle, islice
 
 from tests.support.streams import chat, chat_end
-from tokentach.observe.guard import INBOX_READS
 
 
 def framed(data):
@@ -25,7 +24,7 @@ OTHER_FRAMINGS = [
 
 
 def test_every_event_is_forwarded_and_measured_in_order(caller, either_upstream):
-    usual = [lambda event: [framed(event)]] * (INBOX_READS + 3)
+    usual = [lambda event: [framed(event)]] * 67
     framings = [*usual, *islice(cycle([*OTHER_FRAMINGS, usual[0]]), 18), *usual]
     texts = [f"{number} " * (1000 if number % 70 == 69 else 1) for number in range(len(framings))]
     either_upstream.script = lambda served: served.begin()
