@@ -5,8 +5,6 @@ one of the answer alone and, once there is reasoning, one of everything.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Final
 
 from tokentach.measure.content_timing import ContentTiming
@@ -118,25 +116,6 @@ class Content:
             self.gaps.total += gap
         self.events += 1
         self.last_at = at
-
-    def add_text_run(self, times: Sequence[float], texts: Sequence[str]) -> None:
-        """The same as `add` for events that each hold one text of choice 0."""
-        gaps = [later - earlier for earlier, later in pairwise(times)]
-        timings = (self.answer, self.with_reasoning) if self.with_reasoning else (self.answer,)
-        if not (gaps and all(gaps) and all(timing.is_steady for timing in timings)):
-            for at, text in zip(times, texts, strict=True):
-                self.add(at, [(TEXT, 0, text)])
-            return
-        # Only the first can follow something other than text. The others merely add up.
-        self.add(times[0], [(TEXT, 0, texts[0])])
-        text = "".join(texts[1:])
-        self.text_chars += len(text)
-        self.answer_text.fragments.append(text)
-        for timing in timings:
-            timing.add_run(times, gaps, len(text))
-        self.gaps.add_all(gaps)
-        self.events += len(gaps)
-        self.last_at = times[-1]
 
     def note_unreadable_part(self) -> None:
         self.has_unreadable_parts, self._events_before_unreadable = True, self.events

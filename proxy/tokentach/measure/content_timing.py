@@ -1,6 +1,5 @@
 """When a reply's content arrived: a speed window for each choice, and the longest stall."""
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
 
@@ -28,18 +27,6 @@ class ContentTiming:
             (self.windows.get(choice) or self._open_window(choice)).add(at, chars)
             if self._merged:
                 self._merged.add(at, chars)
-
-    @property
-    def is_steady(self) -> bool:
-        """There is only choice 0, and it is past its first arrival."""
-        return not self._merged and 0 in self.windows and self.windows[0].is_open
-
-    def add_run(self, times: Sequence[float], gaps: list[float], chars: int) -> None:
-        """Adds the reads of choice 0 at `times[1:]`, which hold `chars`. `times[0]` is the read before."""
-        self._last_at = times[-1]
-        if (longest := max(gaps)) > (self.longest_stall or 0.0):
-            self.longest_stall, self.longest_stall_at = longest, times[gaps.index(longest)]
-        self.windows[0].add_run(times[-1], len(gaps), chars)
 
     def add_empty_delta(self, at: float, choice: int) -> None:
         self.empty_deltas += 1

@@ -1,6 +1,5 @@
 """The gaps between the reads of one stream that carry content."""
 
-from bisect import bisect_left
 from typing import Final
 
 GAP_BOUNDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
@@ -14,9 +13,3 @@ class Gaps:
     def __init__(self) -> None:
         self.counts = [0] * (len(GAP_BOUNDS) + 1)
         self.total = 0.0
-
-    def add_all(self, gaps: list[float]) -> None:
-        counts = self.counts
-        for gap in gaps:
-            counts[bisect_left(GAP_BOUNDS, gap)] += 1
-        self.total += sum(gaps)

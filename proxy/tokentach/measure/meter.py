@@ -31,8 +31,6 @@ from tokentach.wire.reply import Event, Reply, ReplyReader
 from tokentach.wire.request import from_path, from_scan, read_request
 
 _MAX_NAME_CHARS: Final = 256
-_RUN_READS: Final = 64  # the most that are taken as one run of plain text
-_READS_BETWEEN_RUNS: Final = 8  # a failed try costs time, and streams of reasoning or tool calls have no runs
 
 
 def printable(name: str | None) -> str | None:
@@ -126,26 +124,12 @@ class Meter:
 
     def _parse(self, reader: ReplyReader, reads: list[tuple[float, bytes]]) -> Iterator[int]:
         """Yields the size of each part that it has parsed."""
-        times, bodies = zip(*reads, strict=True)
         is_plain = reader.inflater.is_plain
-        # `add_event` has something of its own to do only for the first event, so a run can only follow that.
-        add_event, add_content = self.add_event, self.content.add
-        start = 0
-        while start < len(reads):
-            if self.content.events and (texts := reader.feed_text_run(bodies[start : start + _RUN_READS])):
-                end = start + len(texts)
-                self.content.add_text_run(times[start:end], texts)
-                yield sum(map(len, bodies[start:end]))
-            else:
-                end = start + _READS_BETWEEN_RUNS
-                for at, data in reads[start:end]:
-                    small = is_plain and len(data) <= SLICE_BYTES
-                    for plain in (data,) if small else reader.inflater.slices(data):
-                        for event in reader.feed(plain):
-                            add_event(at, event)
-                            add_event = add_content
-                        yield len(plain)
-            start = end
+        for at, data in reads:
+            for plain in (data,) if is_plain and len(data) <= SLICE_BYTES else reader.inflater.slices(data):
+                for event in reader.feed(plain):
+                    self.add_event(at, event)
+                yield len(plain)
 
     def end_reply(self) -> None:
         """The body has ended as HTTP says it should."""

@@ -62,21 +62,6 @@ class SpeedWindow:
             self.timed_textless_tokens += self._timing_this_read
 
     @property
-    def is_open(self) -> bool:
-        return not self._opening
-
-    def add_run(self, last_at: float, reads: int, size: int) -> None:
-        """More reads of one event each, all with a size, in an open window that is not paused."""
-        self._timing_this_read = True
-        self.seconds += last_at - self._last_at
-        self._last_at = last_at
-        self.reads += reads
-        self.events += reads
-        self.timed_events += reads
-        self.size += size
-        self.timed_size += size
-
-    @property
     def is_burst(self) -> bool:
         """What arrived all but at once shows nothing of how fast it was made."""
         return self.seconds < _MIN_SECONDS - _ROUNDING_S or self.reads < _MIN_READS

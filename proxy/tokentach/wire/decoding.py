@@ -38,24 +38,6 @@ def decoder(shape: type[_S]) -> Callable[[bytes], _S]:
     return _Decoder(shape).decode
 
 
-def narrowed(shape: type[Struct], *optional: str, **required: Any) -> Any:
-    """A shape that fits only where every other field of `shape` is null or absent.
-
-    A field that is later added to `shape` is then never overlooked by code that reads the narrow one.
-    """
-    fields = msgspec.structs.fields(shape)
-    others = [field for field in fields if field.name not in required]
-    return msgspec.defstruct(
-        f"Narrow{shape.__name__}",
-        [
-            *required.items(),
-            *((f.name, f.type, f.default) if f.name in optional else (f.name, None, None) for f in others),
-        ],
-        rename={field.name: field.encode_name for field in fields},
-        gc=False,
-    )
-
-
 class _Decoder(Generic[_S]):
     def __init__(self, shape: type[_S]) -> None:
         self._shape = shape

@@ -1,7 +1,7 @@
 """Which paths are measured, and in which dialect. The host plays no part, so any compatible server works."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Final, NamedTuple
 from urllib.parse import unquote
@@ -34,7 +34,6 @@ class Dialect(NamedTuple):
     read_headers: Callable[[Mapping[str, str], Facts], None] | None = None
     streams_by_default: bool = False
     opens_json_lines: Callable[[bytes], bool] | None = None
-    read_text_run: Callable[[Iterable[bytes], Facts], list[str]] | None = None
 
 
 class Endpoint(NamedTuple):
@@ -45,13 +44,9 @@ class Endpoint(NamedTuple):
 
 
 _CHAT: Final = Dialect(
-    "openai-chat",
-    openai_chat.read_event,
-    openai_chat.read_body,
-    server_timings.read_headers,
-    read_text_run=openai_chat.read_text_run,
+    "openai-chat", openai_chat.read_event, openai_chat.read_body, server_timings.read_headers
 )
-_COMPLETIONS: Final = _CHAT._replace(name="openai-completions", read_text_run=None)
+_COMPLETIONS: Final = _CHAT._replace(name="openai-completions")
 _RESPONSES: Final = Dialect("openai-responses", openai_responses.read_event, openai_responses.read_body)
 _EMBEDDINGS: Final = Dialect("openai-embeddings", embeddings.read, embeddings.read)
 _ANTHROPIC: Final = Dialect("anthropic", anthropic.read_event, anthropic.read_body)

@@ -1,7 +1,7 @@
 """Reads one reply: inflates it, finds its framing and hands each payload to the dialect."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from tokentach.wire.decoding import Unreadable, decoder
@@ -109,18 +109,6 @@ class ReplyReader(Reply):
             else:
                 events.append(self._event(payload))
         return events
-
-    def feed_text_run(self, reads: Iterable[bytes]) -> list[str]:
-        """Takes reads for as long as each only adds text to choice 0, and returns the text of each.
-
-        The rest are for `feed`. Most of a stream is such runs, which cost far less than read by read.
-        """
-        read_text_run = self._dialect.read_text_run
-        if not (read_text_run and self.inflater.is_plain and isinstance(self._framing, ServerSentEvents)):
-            return []
-        texts = read_text_run(self._framing.peek_whole_events(reads), self.facts)
-        self.payloads += len(texts)
-        return texts
 
     def finish(self) -> list[Event]:
         """The events that the end of the body completes."""

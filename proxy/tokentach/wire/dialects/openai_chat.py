@@ -1,13 +1,11 @@
 """OpenAI's chat and legacy completions, and the many servers that imitate them."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Annotated, Any, Final, Literal
+from typing import Final
 
-from msgspec import Meta, Raw, Struct, json
+from msgspec import Raw, Struct
 
-from tokentach.wire.decoding import DECODE_ERRORS, decoder, narrowed
+from tokentach.wire.decoding import decoder
 from tokentach.wire.dialects import llamacpp
 from tokentach.wire.dialects.openai_usage import Usage, note_choice_usage, note_usage
 from tokentach.wire.facts import ChoiceIndex, ErrorBody, Facts, Present
@@ -139,32 +137,10 @@ class _WithoutChoices(VendorStatus):
     stop: bool | None = None
 
 
-_TextDelta: Any = narrowed(_Message, "role", content=Annotated[str, Meta(min_length=1)])
-_TextChoice: Any = narrowed(_Choice, index=Literal[0], delta=_TextDelta)
-_TextChunk: Any = narrowed(_Chunk, "id", "model", "service_tier", choices=tuple[_TextChoice])
-
-_decode_text_chunk: Final = json.Decoder(_TextChunk).decode
 _decode_chunk: Final = decoder(_Chunk)
 _decode_empty_chunk: Final = decoder(_EmptyChunk)
 _decode_body: Final = decoder(_Body)
 _decode_without_choices: Final = decoder(_WithoutChoices)
-
-
-def read_text_run(payloads: Iterable[bytes], facts: Facts) -> list[str]:
-    """The text of each payload, up to the first that does more than add text to choice 0."""
-    run = []
-    with suppress(*DECODE_ERRORS):
-        for chunk in map(_decode_text_chunk, payloads):
-            if (
-                chunk.id != facts.response_id
-                or chunk.model != facts.model
-                or chunk.service_tier != facts.service_tier
-            ):
-                break
-            run.append(chunk.choices[0].delta.content)
-    if run:
-        facts.has_result, facts.has_closing_usage = True, False
-    return run
 
 
 def read_event(payload: bytes, facts: Facts) -> list[Piece]:

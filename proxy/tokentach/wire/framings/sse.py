@@ -1,6 +1,5 @@
 """Server-sent events."""
 
-from collections.abc import Iterable, Iterator
 from typing import Final
 
 from tokentach.wire.framings import Buffered, Payload
@@ -8,7 +7,6 @@ from tokentach.wire.framings import Buffered, Payload
 # An event named `error` is a failure whatever its data says. This payload, which every dialect reads as a
 # failure, is added after it.
 _FAILURE: Final = b'{"error":"error"}'
-_SMALL_EVENT_BYTES: Final = 2048
 _NEWLINE: Final = ord("\n")
 _RETURN: Final = ord("\r")
 
@@ -57,20 +55,6 @@ class ServerSentEvents(Buffered):
             self._buffer(rest)
             self._in_event = True
         return payloads
-
-    def peek_whole_events(self, reads: Iterable[bytes]) -> Iterator[bytes]:
-        """The payload of each read, up to the first that is not one small event of one line.
-
-        Such reads leave nothing behind, so the caller may skip `feed` for them.
-        """
-        if self._in_event or self._pending_ending or self._took_return:
-            return
-        max_bytes = min(self._max_bytes, _SMALL_EVENT_BYTES)
-        for read in reads:
-            line, _, rest = read.partition(b"\n")
-            if rest != b"\n" or line[:7] != b"data: {" or _RETURN in line or len(read) > max_bytes:
-                return
-            yield line[6:]
 
     def finish(self) -> list[Payload]:
         """Some servers leave out the last blank line."""
