@@ -41,7 +41,9 @@ def render() -> dict[Path, str]:
             text = json.dumps(
                 module.build(native), cls=JSONEncoder, separators=(",", ":"), indent=0, sort_keys=True
             )
-            files[folder / f"{name}.json"] = text + "\n"
+            path = folder / f"{name}.json"
+            # The chart gets a copy, because Flux leaves symbolic links out of the source that it fetches.
+            files[path] = files[_CHART_FILES / path.relative_to(FOLDER.parent)] = text + "\n"
         files[_RULES / f"{rules}.yaml"] = _rules(native, thresholds.DEFAULTS, alerts.RUNBOOK)
         files[_CHART_FILES / f"{rules}.yaml"] = _rules(native, placeholders, "__runbookUrl__")
     return files

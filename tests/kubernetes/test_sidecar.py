@@ -7,7 +7,7 @@ from tests.support.pods import ROOT, InjectedPod, container, injected, pod, pod_
 from tokentach import __version__
 from tokentach.cli.inject import inject
 from tokentach.config.schema import Limits
-from tokentach.kubernetes.base_urls import BASE_URL_VARIABLES
+from tokentach.config.sdks import BASE_URL_VARIABLES
 
 OPENAI = "--provider", "openai"
 

@@ -298,18 +298,23 @@ def test_a_live_deployment_of_the_first_release_is_upgraded(cluster):
         cluster.kubectl("delete", "deployment/chat")
 
 
-def test_the_values_of_the_first_release_can_be_reused(cluster, tmp_path):
+def test_values_that_lack_todays_defaults_are_refused_with_the_remedy(cluster, tmp_path):
     """`--reuse-values` renders today's templates with the installed chart's defaults."""
     (tmp_path / "Chart.yaml").write_text("apiVersion: v2\nname: tokentach\nversion: 0.1.0\n")
     shutil.copy(MANIFESTS / "values-of-0.1.0.yaml", tmp_path / "values.yaml")
     cluster.helm("install", "tokentach", tmp_path, values={"proxy": SHARED})
-    new = {"image": IMAGE, "webhook": {"replicas": 0}, "prometheusRule": {"thresholds": {"burnRate": 6}}}
-    for values in ({}, new):
-        cluster.helm("upgrade", "tokentach", CHART, "--reuse-values", values=values)
-        upgraded = objects_in(cluster.helm("get", "manifest", "tokentach"))
-        fresh = objects_in(render(cluster, values | {"proxy": SHARED}))
-        assert sorted(map(json.dumps, upgraded)) == sorted(map(json.dumps, fresh))
+    upgrade = "upgrade", "tokentach", CHART, f"--set=image={IMAGE}"
+    assert "--reset-then-reuse-values" in cluster.attempt("helm", *upgrade, "--reuse-values").stderr
+    cluster.helm(*upgrade, "--reset-then-reuse-values")
+    upgraded = objects_in(cluster.helm("get", "manifest", "tokentach"))
+    assert sum(each["kind"] == "Deployment" for each in upgraded) == 2
     cluster.helm("uninstall", "tokentach")
+
+
+def test_the_chart_has_no_links_and_says_so_if_its_dashboards_are_missing(cluster, tmp_path):
+    assert [path for path in CHART.rglob("*") if path.is_symlink()] == []
+    shutil.copytree(CHART, tmp_path / "chart", ignore=shutil.ignore_patterns("dashboards"))
+    assert "lacks files/dashboards/*.json" in cluster.attempt("helm", "template", tmp_path / "chart").stderr
 
 
 def test_the_webhooks_resources_can_be_removed(cluster):

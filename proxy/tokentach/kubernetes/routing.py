@@ -13,8 +13,8 @@ from tokentach.config.base_url import LIST_SEPARATOR, BaseUrl, parse_base_url
 from tokentach.config.builtin import BUILTIN_ROUTES
 from tokentach.config.sdks import AZURE_OPENAI, BASE_URL_VARIABLES, OLLAMA, OPENAI, SIGNED_VARIABLES, sdk_of
 from tokentach.errors import UserError
-from tokentach.kubernetes.base_urls import name_for_reference, name_for_url
 from tokentach.kubernetes.options import Options
+from tokentach.kubernetes.route_names import name_for_reference, name_for_url
 from tokentach.kubernetes.workloads import (
     Object,
     Workload,

@@ -5,21 +5,6 @@
 {{- $name | replace "." "-" | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 
-{{/*
-`helm upgrade --reuse-values` replaces this chart's defaults with those of the installed one, and 0.1.0 had none
-of these values. Templates cannot read values.yaml itself, so files/defaults.yaml links to it.
-*/}}
-{{- define "tokentach.addMissingDefaults" -}}
-{{- $defaults := .Files.Get "files/defaults.yaml" | fromYaml -}}
-{{- $_ := set .Values "nativeHistograms" (default false .Values.nativeHistograms) -}}
-{{- $_ := set .Values "prometheusRule" (mergeOverwrite (default dict $defaults.prometheusRule) .Values.prometheusRule) -}}
-{{- $webhook := default dict .Values.webhook -}}
-{{- /* Only if one of these is missing, so that `resources: null` still removes the default. */ -}}
-{{- if lt (len (pick $webhook "certificate" "port" "replicas" "timeoutSeconds")) 4 -}}
-{{- $_ := set .Values "webhook" (mergeOverwrite $defaults.webhook $webhook) -}}
-{{- end -}}
-{{- end }}
-
 {{- define "tokentach.selectorLabels" -}}
 app.kubernetes.io/name: tokentach
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -66,7 +51,7 @@ labels:
 {{- end }}
 
 {{- define "tokentach.ownEnv" -}}
-{{- $otlp := default dict .Values.otlp -}}
+{{- $otlp := .Values.otlp -}}
 {{- with .Values.proxy -}}
 - name: POD_IP
   valueFrom: {fieldRef: {fieldPath: status.podIP}}

@@ -1,11 +1,10 @@
-{{- include "tokentach.addMissingDefaults" . }}
 {{- with $dashboards := .Values.dashboards }}
 {{- if .enabled }}
-{{- range $path, $_ := $.Files.Glob (ternary "files/dashboards/*.json" "files/dashboards/native/*.json" (not $.Values.nativeHistograms)) }}
-{{- $json := $.Files.Get $path }}
-{{- if not (hasPrefix "{" $json) }}
-{{- fail (printf "%s is a symbolic link: clone with git's core.symlinks=true" $path) }}
+{{- $pattern := ternary "files/dashboards/native/*.json" "files/dashboards/*.json" $.Values.nativeHistograms }}
+{{- if not ($.Files.Glob $pattern) }}
+{{- fail (printf "This copy of the chart lacks %s. Fetch it again, or set dashboards.enabled=false." $pattern) }}
 {{- end }}
+{{- range $path, $_ := $.Files.Glob $pattern }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -21,7 +20,7 @@ metadata:
 data:
   {{- /* Grafana's loader puts every chart's files into one folder, so `overview.json` would clash. */}}
   tokentach-{{ base $path }}: |
-    {{- trim $json | nindent 4 }}
+    {{- $.Files.Get $path | trim | nindent 4 }}
 {{- end }}
 {{- end }}
 {{- end }}

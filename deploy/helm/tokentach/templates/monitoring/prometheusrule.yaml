@@ -1,4 +1,3 @@
-{{- include "tokentach.addMissingDefaults" . }}
 {{- with .Values.prometheusRule }}
 {{- if .enabled }}
 {{- $rules := $.Files.Get (ternary "files/alerts.yaml" "files/alerts-native.yaml" (not $.Values.nativeHistograms)) }}

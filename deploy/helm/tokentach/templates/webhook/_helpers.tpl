@@ -1,6 +1,8 @@
 {{/* Not empty if the webhook is installed. */}}
 {{- define "tokentach.webhook.enabled" -}}
-{{- include "tokentach.addMissingDefaults" . -}}
+{{- if not (hasKey .Values "nativeHistograms") -}}
+{{- fail "Some of this chart's default values are missing. Upgrade with --reset-then-reuse-values, not --reuse-values." -}}
+{{- end -}}
 {{- with .Values.webhook -}}
 {{- if ternary .enabled $.Values.image (kindIs "bool" .enabled) }}true{{ end -}}
 {{- end -}}

@@ -6,10 +6,7 @@ from typing import Final
 
 from tokentach.config.base_url import BaseUrl
 from tokentach.config.builtin import BUILTIN_ROUTES
-from tokentach.config.sdks import BASE_URL_VARIABLES
 from tokentach.kubernetes.workloads import without_kustomize_hash
-
-__all__ = ["BASE_URL_VARIABLES", "name_for_reference", "name_for_url"]
 
 _MAX_NAME_LENGTH: Final = 56
 
