@@ -1,4 +1,4 @@
-"""The forward proxy through which an upstream is reached, by the usual environment variables."""
+"""The forward proxy through which an outgoing connection goes, by the usual environment variables."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,14 +10,23 @@ from tokentach.errors import UserError
 
 
 def egress_proxy(upstream: URL, environment: Mapping[str, str]) -> URL | None:
+    """None for a direct connection. Raises UserError for a proxy that we cannot use."""
+
     def read(name: str) -> str:
-        return (environment.get(name.lower()) or environment.get(name) or "").strip()
+        return (environment.get(name.lower()) or "").strip() or (environment.get(name) or "").strip()
 
     variable = f"{upstream.scheme.upper()}_PROXY"
+    if not read(variable):
+        variable = "ALL_PROXY"
     address = read(variable)
     exemptions = read("NO_PROXY").lower().replace(",", " ").split()
     if not address or any(_exempts(entry, upstream) for entry in exemptions):
         return None
+    if address.lower().startswith(("socks:", "socks4:", "socks4a:", "socks5:", "socks5h:")):
+        raise UserError(
+            f"{variable}: tokentach cannot use a SOCKS proxy, and will not go around it to {upstream.host}. "
+            f"Give it an HTTP proxy in {upstream.scheme.upper()}_PROXY, or list the host in NO_PROXY."
+        )
     with suppress(ValueError):
         proxy = URL(address if "://" in address else f"http://{address}")
         if proxy.scheme in ("http", "https") and proxy.host:

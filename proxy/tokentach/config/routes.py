@@ -15,6 +15,7 @@ from tokentach.config.convert import BadSetting, KeyPath
 from tokentach.config.egress import egress_proxy
 from tokentach.config.schema import RouteSettings, Settings
 from tokentach.config.sdks import Sdk, sdk_for_upstream
+from tokentach.config.trust import client_context, system_trust
 
 DEFAULT_ROUTE: Final = "default"
 
@@ -37,7 +38,7 @@ class Route:
     provider: str
     region: str | None
     settings: RouteSettings
-    tls: ssl.SSLContext | None  # None trusts the system's authorities
+    tls: ssl.SSLContext | None  # None for plain HTTP
     egress_proxy: URL | None
     problem: str | None = None  # why it has no usable upstream; each request is then answered with this
 
@@ -85,6 +86,7 @@ def _resolve(name: str, options: RouteSettings, environment: Mapping[str, str], 
     if options.aws_sign and not (region or problem):
         raise BadSetting((*path, "region"), "missing; `aws_sign` needs it, such as us-east-1")
     aliases = _path_aliases(options.path_aliases, upstream, (*path, "path_aliases"))
+    trust = _trust(options.ca_file, (*path, "ca_file")) if options.ca_file else None
     return Route(
         name=name,
         upstream=upstream,
@@ -92,7 +94,7 @@ def _resolve(name: str, options: RouteSettings, environment: Mapping[str, str], 
         provider=options.provider or ("aws.bedrock" if options.aws_sign else provider) or name,
         region=region,
         settings=replace(options, path_aliases=aliases),
-        tls=_trust(options.ca_file, (*path, "ca_file")) if options.ca_file else None,
+        tls=(trust or system_trust()) if upstream.scheme == "https" else None,
         egress_proxy=None if problem else egress_proxy(upstream, environment),
         problem=problem,
     )
@@ -149,9 +151,7 @@ def _path_aliases(aliases: dict[str, str], upstream: URL, path: KeyPath) -> dict
 
 def _trust(ca_file: str, path: KeyPath) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=ca_file)
+        return client_context(ca_file)
     except OSError as error:
         cause = "it holds none" if isinstance(error, ssl.SSLError) else error.strerror
         raise BadSetting(path, f"expected a file of PEM certificates at {ca_file}: {cause}") from None
-    context.set_alpn_protocols(["http/1.1"])
-    return context

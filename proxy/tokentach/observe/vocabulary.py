@@ -7,6 +7,10 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Final
 
+import yarl
+
+from tokentach.config.egress import egress_proxy
+from tokentach.config.trust import system_trust
 from tokentach.errors import UserError
 
 URL: Final = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
@@ -35,8 +39,16 @@ def is_cached() -> bool:
 
 
 def download(url: str = URL) -> bytes:
+    source = yarl.URL(url)
+    proxy = egress_proxy(source, os.environ)
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler(
+            {source.scheme: f"{proxy.scheme}://{proxy.raw_authority}"} if proxy else {}
+        ),
+        urllib.request.HTTPSHandler(context=system_trust()),
+    )
     try:
-        with urllib.request.urlopen(url, timeout=_DOWNLOAD_TIMEOUT_S) as reply:
+        with opener.open(url, timeout=_DOWNLOAD_TIMEOUT_S) as reply:
             return bytes(reply.read(_MAX_BYTES))
     except (OSError, HTTPException) as error:
         raise UserError(

@@ -2,17 +2,22 @@
 
 import asyncio
 import hashlib
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from typing import Final
+from typing import Any, Final
 
 import botocore.session
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
+from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
+from yarl import URL
 
+from tokentach.config.egress import egress_proxy
 from tokentach.config.routes import Route
 from tokentach.diagnostics import describe, log
+from tokentach.errors import UserError
 from tokentach.relay.aiohttp_internals.heads import RequestHead
 from tokentach.relay.failures import refusal, unreachable
 from tokentach.relay.headers import Headers
@@ -25,7 +30,7 @@ _SIGNATURE_HEADERS: Final = ("Authorization", "X-Amz-Date", "X-Amz-Security-Toke
 _REPLACED: Final = {name.lower().encode() for name in _SIGNATURE_HEADERS}
 _COVERED: Final = (b"x-amz", b"content-type")
 _CLIENTS_SERVICE: Final = re.compile(r"/(bedrock(?:-mantle)?)/aws4_request")
-_PARTS_PER_TURN: Final = 8
+_PARTS_PER_STEP: Final = 8
 
 
 class _Signature(SigV4Auth):
@@ -37,9 +42,21 @@ class _Signature(SigV4Auth):
         return self.body_hash
 
 
+class _Session(botocore.session.Session):
+    """Makes the clients that fetch credentials from STS or SSO. Left alone, they would ignore ALL_PROXY."""
+
+    def create_client(self, *arguments: Any, **options: Any) -> Any:
+        # Only a client knows its endpoint, and its proxy cannot be changed afterwards.
+        endpoint = URL(super().create_client(*arguments, **options).meta.endpoint_url)
+        proxy = egress_proxy(endpoint, os.environ)
+        egress = Config(proxies={endpoint.scheme: str(proxy)} if proxy else {})
+        options["config"] = (options.get("config") or Config()).merge(egress)
+        return super().create_client(*arguments, **options)
+
+
 class AwsSigner:
     def __init__(self) -> None:
-        self._session = botocore.session.Session()
+        self._session = _Session()
         self._thread = ThreadPoolExecutor(1, "aws-credentials")  # refreshing them calls out to AWS
         self._fetching: asyncio.Future[ReadOnlyCredentials | None] | None = None
 
@@ -61,7 +78,7 @@ class AwsSigner:
         digest = hashlib.sha256()
         for number, part in enumerate(body, 1):
             digest.update(part)
-            if number % _PARTS_PER_TURN == 0:
+            if number % _PARTS_PER_STEP == 0:
                 await asyncio.sleep(0)
         signature = _Signature(await self._credentials(), service, route.region or "")
         signature.body_hash = digest.hexdigest()
@@ -86,7 +103,7 @@ class AwsSigner:
                 return credentials.get_frozen_credentials()
             cause = "none were found"
         except Exception as error:
-            cause = describe(error)
+            cause = str(error).rstrip(".") if isinstance(error, UserError) else describe(error)
         log.warning("No AWS credentials to sign with: %s.", cause)
         return None
 

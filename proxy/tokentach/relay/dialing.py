@@ -1,10 +1,8 @@
 """Opens a connection to an upstream: TCP, then the egress proxy's tunnel if there is one, then TLS."""
 
 import asyncio
-import ssl
 from base64 import b64encode
 from collections.abc import Callable
-from functools import cache
 
 import aiohttp
 from yarl import URL
@@ -16,13 +14,6 @@ from tokentach.relay.aiohttp_internals.heads import HeadReader, MalformedHead
 from tokentach.relay.failures import connect_failure, handshake_failure, unreachable
 from tokentach.relay.headers import Headers, head_bytes, to_bytes
 from tokentach.relay.upstream import UpstreamConnection
-
-
-@cache
-def system_trust() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
-    return context
 
 
 def request_head(route: Route, method: str, target: str, headers: Headers) -> bytes:
@@ -83,13 +74,13 @@ class Dialer:
         except (aiohttp.ClientError, OSError) as error:
             raise connect_failure(error, to_egress_proxy=proxy is not None) from None
         connection = UpstreamConnection(transport, on_lost)
-        if upstream.scheme == "http":
+        if route.tls is None:
             return connection, early
         connection.set_receiver(setup := _Setup())
         try:
             if proxy:
                 await self._open_tunnel(connection, setup, upstream, proxy)
-            connection.start_tls(route.tls or system_trust(), upstream.raw_host or "")
+            connection.start_tls(route.tls, upstream.raw_host or "")
             while not (setup.closed or connection.is_established):
                 await setup.next_event()
             if setup.closed:

@@ -12,7 +12,6 @@ from tokentach.diagnostics import describe, log
 from tokentach.observe.guard import GuardedObserver
 from tokentach.relay import failures
 from tokentach.relay.aiohttp_internals.heads import RequestHead
-from tokentach.relay.dialing import system_trust
 from tokentach.relay.downstream import ClientConnection
 from tokentach.relay.exchange import Exchange, Shared
 from tokentach.relay.failures import Failure
@@ -76,8 +75,6 @@ class Relay:
             from tokentach.relay.aws import AwsSigner
 
             self._signer = AwsSigner()
-        if any(route.upstream.scheme == "https" and not route.tls for route in config.routes.values()):
-            system_trust()  # loading it takes long, so it is not left to the first request
 
     def new_connection(self) -> ClientConnection:
         client = ClientConnection(self, self._limits, self._head_budget, self._tls)

@@ -11,14 +11,14 @@ from tokentach.config.address import Address
 from tokentach.errors import UserError
 
 _BACKLOG: Final = 4096
-_ACCEPTS_PER_TURN: Final = 64
+_ACCEPTS_PER_ITERATION: Final = 64
 _RETRY_AFTER_S: Final = 0.01
 
 
 class Listener:
     """Accepts connections itself, because the event loop's own server has two faults here.
 
-    uvloop accepts one connection in each turn of the loop, so under load the rest wait in the kernel's
+    uvloop accepts one connection in each iteration of the loop, so under load the rest wait in the kernel's
     backlog, and that wait would be missing from TTFT. And out of descriptors, it resets clients instead of
     letting them wait there.
     """
@@ -56,7 +56,7 @@ class Listener:
         if self.socket.fileno() >= 0:
             self._loop.add_reader(self.socket.fileno(), self._accept)
 
-    def _accept(self, at_most: int = _ACCEPTS_PER_TURN) -> None:
+    def _accept(self, at_most: int = _ACCEPTS_PER_ITERATION) -> None:
         for _ in range(at_most):
             try:
                 if not self._has_room(len(self._starting)):

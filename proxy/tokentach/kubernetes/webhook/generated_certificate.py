@@ -7,7 +7,6 @@ drop off its end. A running replica moves its own back to the front long before 
 
 import base64
 import re
-import ssl
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
@@ -18,6 +17,7 @@ from typing import Final
 import aiohttp
 
 from tokentach.config.address import Address
+from tokentach.config.trust import client_context
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
 from tokentach.kubernetes.webhook.certificate import server_context
@@ -44,7 +44,7 @@ class GeneratedCertificate:
             server = Address(
                 environment["KUBERNETES_SERVICE_HOST"], int(environment["KUBERNETES_SERVICE_PORT"])
             )
-            self._trust = ssl.create_default_context(cafile=credentials / "ca.crt")
+            self._trust = client_context(credentials / "ca.crt")
         except (KeyError, ValueError, OSError):
             raise UserError(
                 "--configuration works in a pod that has a service account's token mounted."

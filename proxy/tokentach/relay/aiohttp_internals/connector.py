@@ -6,6 +6,7 @@ from typing import Final
 import aiohttp
 from yarl import URL
 
+from tokentach.config.trust import system_trust
 from tokentach.relay.sockets import upstream_socket
 
 _NO_TIMEOUT: Final = aiohttp.ClientTimeout(total=None)  # the exchange keeps the time
@@ -17,7 +18,8 @@ class Connector:
 
     async def open(self, url: URL) -> tuple[asyncio.Transport, bytes]:
         """Returns the transport, which is now the caller's, and any bytes that it has already received."""
-        request = aiohttp.ClientRequest("GET", url, loop=asyncio.get_running_loop())
+        trust = system_trust() if url.scheme == "https" else True  # only an egress proxy has that scheme here
+        request = aiohttp.ClientRequest("GET", url, loop=asyncio.get_running_loop(), ssl=trust)
         connection = await self._connector.connect(request, [], _NO_TIMEOUT)
         protocol = connection.protocol
         assert protocol is not None

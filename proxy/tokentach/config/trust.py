@@ -1,0 +1,21 @@
+"""The TLS settings of every connection that we open."""
+
+import ssl
+from functools import cache
+from pathlib import Path
+
+
+def client_context(ca_file: str | Path | None = None) -> ssl.SSLContext:
+    """Checks the host name, and the chain against `ca_file` or the system's authorities. Raises OSError."""
+    context = ssl.create_default_context(cafile=ca_file)
+    # Python 3.13 turns this on. It refuses authorities that curl, Go and Node accept, such as one made by a
+    # plain `openssl req -x509`, and those of older EKS clusters.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+@cache
+def system_trust() -> ssl.SSLContext:
+    """Loading the system's authorities is slow, so all who trust them share one context."""
+    return client_context()
