@@ -19,7 +19,7 @@ from dashboards.generate.panels import (
 )
 from dashboards.generate.promql import BY_MODEL, BY_POD, Period
 from dashboards.generate.thresholds import DEFAULTS
-from tokentach.export.catalogue import PREFIX
+from tokentach.export.metrics.catalogue import PREFIX
 
 _NO_PROXY = "No proxy seen"
 _SUCCESSES = s.GENERATIONS.where('outcome="ok"')

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from tokentach.export import catalogue
-from tokentach.export.declaration import Histogram, Metric
+from tokentach.export.metrics import catalogue
+from tokentach.export.metrics.declaration import Histogram, Metric
 from tokentach.record import GENERATION_OPERATIONS, Outcome, is_failure
 
 # For each label, the matcher that a dashboard's variable puts on it.

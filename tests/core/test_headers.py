@@ -5,7 +5,7 @@ import pytest
 from tokentach.config.labels import RESERVED_NAMES
 from tokentach.config.load import load_config
 from tokentach.errors import UserError
-from tokentach.export.catalogue import BUILD_INFO, METRICS
+from tokentach.export.metrics.catalogue import BUILD_INFO, METRICS
 from tokentach.observe.headers import HeaderReader
 from tokentach.record import Record
 from tokentach.wire.rate_limits import remaining_shares

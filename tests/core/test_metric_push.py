@@ -15,11 +15,10 @@ from yarl import URL
 
 from tests.support.spans import attributes, points
 from tokentach.config.load import load_config
-from tokentach.export import catalogue
-from tokentach.export.gen_ai_metrics import GenAiMetrics
-from tokentach.export.metrics import Metrics
-from tokentach.export.otlp.metric_encoding import MetricEncoder
-from tokentach.export.process import PROCESS_METRICS
+from tokentach.export.metrics import Metrics, catalogue
+from tokentach.export.metrics.process import PROCESS_METRICS
+from tokentach.export.otel.gen_ai_metrics import GenAiMetrics
+from tokentach.export.otel.metric_encoding import MetricEncoder
 from tokentach.export.sink import Finished
 from tokentach.record import Record
 

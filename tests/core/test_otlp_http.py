@@ -11,7 +11,7 @@ from tests.support.process import free_port
 from tests.support.spans import SpanReceiver
 from tests.support.upstream import Upstream
 from tokentach.config.otlp import read_otlp
-from tokentach.export.otlp.client import Client
+from tokentach.export.otel.client import Client
 
 
 def client_of(endpoint, **variables):

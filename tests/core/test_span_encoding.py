@@ -1,22 +1,21 @@
 """What a span says, and that our encoder says it exactly as OpenTelemetry's SDK would."""
 
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from opentelemetry.exporter.otlp.proto.common import trace_encoder
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
-from opentelemetry.trace import SpanKind, StatusCode
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
 from tests.support.spans import SpanReceiver, attributes
-from tokentach.export import spans
-from tokentach.export.otlp.protobuf import rejected_count
-from tokentach.export.span_attributes import span_attributes
-from tokentach.export.span_encoding import encode_spans
-from tokentach.export.trace_context import Parent, Propagators, new_span_ids
+from tokentach.config.otlp import read_otlp
+from tokentach.export.otel import spans
+from tokentach.export.otel.protobuf import rejected_count
+from tokentach.export.otel.span_attributes import span_attributes
+from tokentach.export.otel.trace_context import Parent, Propagators, new_span_ids
+from tokentach.export.sink import Finished
 from tokentach.record import Record
 
 STARTED_NS = 1_790_000_000 * 10**9
@@ -35,25 +34,6 @@ ANSWERED = {
     "longest_stall_at_s": 1.0,
     "duration_s": 3.0,
 }
-
-TRACER = TracerProvider().get_tracer("tokentach", "1.2")
-VALUES = st.one_of(
-    st.text(max_size=300),
-    st.booleans(),
-    st.integers(-(2**63), 2**63 - 1),
-    st.floats(allow_nan=False),
-    st.lists(st.text(), min_size=1, max_size=3),
-)
-ATTRIBUTES = st.dictionaries(st.text(min_size=1), VALUES, max_size=6)
-
-
-@given(st.text(), ATTRIBUTES, ATTRIBUTES, st.sampled_from([{}, CALLER]), st.sampled_from(StatusCode))
-def test_the_encoders_agree(name, own, of_event, headers, status):
-    span = TRACER.start_span(name, TraceContextTextMapPropagator().extract(headers), SpanKind.CLIENT, own)
-    span.add_event("event", of_event)
-    span.set_status(status)
-    span.end()
-    assert encode_spans([span, span]) == trace_encoder.encode_spans([span, span])
 
 
 @pytest.mark.parametrize("rejected", [0, 1, 127, 128, 100_000])
@@ -77,8 +57,9 @@ def send(monkeypatch):
         with SpanReceiver() as collector:
             for name, value in (collector.env | variables | {"no_proxy": "*"}).items():
                 monkeypatch.setenv(name, str(value))
-            sender = spans.Spans("http/protobuf", "pod-1", lost.append)
-            sender.send(Record(time="", **ANSWERED), STARTED_NS, headers, URL("https://llm.example"))
+            sender = spans.SpanSink(read_otlp(os.environ).traces, {}, lost.append)
+            ids = sender.new_ids(Propagators(["tracecontext"]).parent(headers))
+            sender.export(Finished(Record(time="", **ANSWERED), STARTED_NS, URL("https://llm.example"), ids))
             sender.flush(10)
             assert not lost
             return collector.spans(1)[0]

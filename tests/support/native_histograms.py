@@ -11,8 +11,8 @@ from collections import defaultdict
 from itertools import pairwise
 
 from deploy.compose.history.scrapes import replay
-from tokentach.export.otlp.protobuf import double, integer, nested, signed, string, varint
-from tokentach.export.store import EXPONENTIAL_SCALE, Number
+from tokentach.export.metrics.store import EXPONENTIAL_SCALE, Number
+from tokentach.export.otel.protobuf import double, integer, nested, signed, string, varint
 
 FLAGS = ("--web.enable-remote-write-receiver", "--enable-feature=native-histograms")
 

@@ -1,6 +1,6 @@
 """Finds the metrics and labels in a query that the proxy does not export. Needs Prometheus 3's parser."""
 
-from tokentach.export.catalogue import METRICS
+from tokentach.export.metrics.catalogue import METRICS
 
 _TARGET_LABELS = {"__name__", "job", "instance", "namespace", "workload", "pod"}
 # All that version 0.1.0 has of these. They are read for tokentach's job alone.

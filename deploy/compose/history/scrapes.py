@@ -10,10 +10,9 @@ from operator import itemgetter
 from pathlib import Path
 
 from tokentach.config.schema import LabelSettings, MetricsSettings
-from tokentach.export import catalogue
-from tokentach.export.declaration import Metric
-from tokentach.export.metrics import Metrics
-from tokentach.export.store import Distribution, Number, Store
+from tokentach.export.metrics import Metrics, catalogue
+from tokentach.export.metrics.declaration import Metric
+from tokentach.export.metrics.store import Distribution, Number, Store
 
 from .traffic import PROVIDER, Request
 

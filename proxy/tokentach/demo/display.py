@@ -8,7 +8,7 @@ from typing import Final
 import click
 
 from tokentach.demo.traffic import Traffic
-from tokentach.export.catalogue import OUTPUT_TOKENS, OVERDUE
+from tokentach.export.metrics.catalogue import OUTPUT_TOKENS, OVERDUE
 from tokentach.export.sink import Finished
 from tokentach.record import Record
 from tokentach.serve.service import Service

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from functools import partial
 
 from tokentach.config.load import Config
-from tokentach.export.deferred import DeferredSinks
-from tokentach.export.gen_ai_metrics import GenAiMetrics
 from tokentach.export.metrics import Metrics
-from tokentach.export.otlp.logs import LogSink
-from tokentach.export.otlp.metric_push import MetricPusher
-from tokentach.export.otlp.resource import resource_attributes
+from tokentach.export.metrics.deferred import DeferredSinks
+from tokentach.export.otel.gen_ai_metrics import GenAiMetrics
+from tokentach.export.otel.logs import LogSink
+from tokentach.export.otel.metric_push import MetricPusher
+from tokentach.export.otel.resource import resource_attributes
+from tokentach.export.otel.spans import SpanSink
+from tokentach.export.otel.trace_context import Propagators
 from tokentach.export.request_log import RequestLog
 from tokentach.export.sink import Sink, SpanIds
-from tokentach.export.spans import SpanSink
-from tokentach.export.trace_context import Propagators
 
 
 class Telemetry:

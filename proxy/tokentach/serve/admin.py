@@ -5,8 +5,8 @@ from typing import Final
 
 from aiohttp import web
 
-from tokentach.export.scrape import Scrape
-from tokentach.export.turns import in_turns
+from tokentach.export.metrics.scrape import Scrape
+from tokentach.export.time_slices import in_slices
 
 _OPENMETRICS: Final = "application/openmetrics-text"
 
@@ -28,7 +28,7 @@ def admin_server(scrape: Scrape, is_ready: Callable[[], bool]) -> web.Server:
 
 async def _scrape(scrape: Scrape, *, openmetrics: bool) -> web.Response:
     body = bytearray()
-    async for part in in_turns(scrape.exposition(openmetrics=openmetrics)):
+    async for part in in_slices(scrape.exposition(openmetrics=openmetrics)):
         body += part
     content_type = f"{_OPENMETRICS}; version=1.0.0" if openmetrics else "text/plain; version=0.0.4"
     return web.Response(body=body, headers={"Content-Type": f"{content_type}; charset=utf-8"})

@@ -9,9 +9,17 @@ from struct import pack
 from typing import Final, NamedTuple
 
 from tokentach.config.otlp import MetricsPush
-from tokentach.export.declaration import Counter, Gauge, Metric
-from tokentach.export.otlp import protobuf as pb
-from tokentach.export.store import EXPONENTIAL_SCALE, Distribution, Labels, Number, Series, Store, Trace
+from tokentach.export.metrics.declaration import Counter, Gauge, Metric
+from tokentach.export.metrics.store import (
+    EXPONENTIAL_SCALE,
+    Distribution,
+    Labels,
+    Number,
+    Series,
+    Store,
+    Trace,
+)
+from tokentach.export.otel import protobuf as pb
 
 _DELTA, _CUMULATIVE = 1, 2
 _NO_RECORDED_VALUE: Final = pb.integer(8, 1)  # NumberDataPoint.flags; Prometheus then ends the series

@@ -10,18 +10,18 @@ from typing import Final
 from yarl import URL
 
 from tokentach.config.schema import MetricsSettings
-from tokentach.export.declaration import Counter, Histogram, Metric
-from tokentach.export.labels import OTHER, UNKNOWN, CardinalityLimit, clean_label
-from tokentach.export.model_series import ModelSeries
-from tokentach.export.sink import Finished
-from tokentach.export.span_attributes import (
+from tokentach.export.metrics.declaration import Counter, Histogram, Metric
+from tokentach.export.metrics.labels import OTHER, UNKNOWN, CardinalityLimit, clean_label
+from tokentach.export.metrics.model_series import ModelSeries
+from tokentach.export.metrics.store import Scope, Store
+from tokentach.export.otel.span_attributes import (
     Usage,
     error_type,
     provider_name,
     reported_usage,
     time_to_first_chunk,
 )
-from tokentach.export.store import Scope, Store
+from tokentach.export.sink import Finished
 from tokentach.measure.gaps import GAP_BOUNDS
 from tokentach.record import Record
 

@@ -12,7 +12,7 @@ from operator import add
 from typing import Any, Final, overload
 
 from tokentach.config.schema import MetricsSettings
-from tokentach.export.declaration import Counter, Gauge, Histogram, Metric
+from tokentach.export.metrics.declaration import Counter, Gauge, Histogram, Metric
 
 Labels = Mapping[str, str]
 Trace = tuple[str, float]  # a trace id, and the Unix time at which its request ended

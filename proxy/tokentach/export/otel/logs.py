@@ -7,9 +7,9 @@ from typing import Final
 import msgspec
 
 from tokentach.config.otlp import Logs
-from tokentach.export.otlp import protobuf as pb
-from tokentach.export.otlp.batch_queue import BatchQueue, encode_and_deliver
-from tokentach.export.otlp.client import Client
+from tokentach.export.otel import protobuf as pb
+from tokentach.export.otel.batch_queue import BatchQueue, encode_and_deliver
+from tokentach.export.otel.client import Client
 from tokentach.export.sink import Finished
 from tokentach.record import is_failure
 

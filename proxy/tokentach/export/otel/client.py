@@ -6,9 +6,9 @@ from typing import Final
 
 from tokentach.config.otlp_destination import Destination
 from tokentach.diagnostics import log
-from tokentach.export.otlp.http_transport import HttpTransport
-from tokentach.export.otlp.protobuf import rejected_count
-from tokentach.export.otlp.transport import SendFailed, Transport
+from tokentach.export.otel.http_transport import HttpTransport
+from tokentach.export.otel.protobuf import rejected_count
+from tokentach.export.otel.transport import SendFailed, Transport
 
 _FIRST_BACKOFF_S: Final = 0.25
 _MAX_BACKOFF_S: Final = 4
@@ -49,6 +49,6 @@ class Client:
 def _transport(destination: Destination) -> Transport:
     if destination.protocol != "grpc":
         return HttpTransport(destination)
-    from tokentach.export.otlp.grpc_transport import GrpcTransport
+    from tokentach.export.otel.grpc_transport import GrpcTransport
 
     return GrpcTransport(destination)

@@ -8,9 +8,9 @@ from typing import Final, Generic, TypeVar
 
 from tokentach.config.otlp import Batching
 from tokentach.diagnostics import describe, log
-from tokentach.export.otlp.client import Client
-from tokentach.export.otlp.protobuf import Envelope
-from tokentach.export.turns import TURN_S
+from tokentach.export.otel.client import Client
+from tokentach.export.otel.protobuf import Envelope
+from tokentach.export.time_slices import SLICE_S
 
 _Item = TypeVar("_Item")
 
@@ -82,7 +82,7 @@ def encode_and_deliver(
         encoded.append(encode(item))
         # Streams wait while Python code runs, on whichever thread. CPU time leaves out this thread's own
         # waits for the interpreter lock, which would shorten its turns just when it has most to do.
-        if time.thread_time() - turn_began > TURN_S:
+        if time.thread_time() - turn_began > SLICE_S:
             time.sleep(_PAUSE_S)
             turn_began = time.thread_time()
     return client.deliver(envelope.wrap(encoded), len(batch))

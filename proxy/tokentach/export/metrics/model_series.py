@@ -2,9 +2,9 @@
 
 from typing import Final, get_args
 
-from tokentach.export import catalogue
-from tokentach.export.labels import OTHER, CardinalityLimit, clean_label
-from tokentach.export.store import Scope, Trace
+from tokentach.export.metrics import catalogue
+from tokentach.export.metrics.labels import OTHER, CardinalityLimit, clean_label
+from tokentach.export.metrics.store import Scope, Trace
 from tokentach.measure.gaps import Gaps
 from tokentach.record import FAILURE_REASONS, Record, SkipReason, prompt_size
 

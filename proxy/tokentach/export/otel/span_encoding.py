@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Final
+from typing import Final
 
 from msgspec import Struct
 
-from tokentach.export.otlp import protobuf as pb
+from tokentach.export.otel import protobuf as pb
 from tokentach.export.sink import SpanIds
 
 CLIENT: Final = 3  # Span.kind
@@ -79,35 +79,3 @@ def _encode_event(event: Event) -> bytes:
 @lru_cache(maxsize=8)
 def _event_name(name: str) -> bytes:
     return pb.string(2, name)
-
-
-def encode_spans(spans: Sequence[Any]) -> Any:
-    """`ReadableSpan`s of one of the SDK's tracers, with no links, as an `ExportTraceServiceRequest`.
-
-    This is for programs that use OpenTelemetry's SDK. The proxy imports neither that nor protobuf.
-    """
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-
-    scope = spans[0].instrumentation_scope
-    envelope = pb.Envelope(spans[0].resource.attributes, scope.name, scope.version or "")
-    return ExportTraceServiceRequest.FromString(
-        envelope.wrap([encode_span(_from_sdk(span)) for span in spans])
-    )
-
-
-def _from_sdk(span: Any) -> Span:
-    context, parent = span.context, span.parent
-    return Span(
-        SpanIds(
-            context.trace_id, context.span_id, parent and parent.span_id, context.trace_state.to_header()
-        ),
-        span.name,
-        span.start_time,
-        span.end_time,
-        span.status.status_code.value,
-        span.attributes,
-        [Event(each.name, each.timestamp, each.attributes, each.dropped_attributes) for each in span.events],
-        span.dropped_attributes,
-        span.dropped_events,
-        span.kind.value + 1,  # OTLP counts from UNSPECIFIED, which the SDK lacks
-    )

@@ -7,13 +7,13 @@ from typing import Final
 
 from tokentach.config.otlp import Batching, MetricsPush
 from tokentach.diagnostics import describe, log
-from tokentach.export.otlp.batch_queue import BatchQueue
-from tokentach.export.otlp.client import Client
-from tokentach.export.otlp.metric_encoding import MetricEncoder
-from tokentach.export.otlp.protobuf import Envelope
-from tokentach.export.otlp.resource import target_labels
-from tokentach.export.store import Store
-from tokentach.export.turns import in_turns
+from tokentach.export.metrics.store import Store
+from tokentach.export.otel.batch_queue import BatchQueue
+from tokentach.export.otel.client import Client
+from tokentach.export.otel.metric_encoding import MetricEncoder
+from tokentach.export.otel.protobuf import Envelope
+from tokentach.export.otel.resource import target_labels
+from tokentach.export.time_slices import in_slices
 
 _REQUEST_BYTES: Final = 256 * 1024  # well under the 4 MiB that a gRPC server takes by default
 
@@ -69,7 +69,7 @@ class MetricPusher:
 
     async def _encode(self) -> list[bytes]:
         requests, messages, size = [], [], 0
-        async for message in in_turns(self._encoder.encode(self._stores)):
+        async for message in in_slices(self._encoder.encode(self._stores)):
             if message:
                 messages.append(message)
                 size += len(message)

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import Final
 
-from tokentach.export import catalogue
-from tokentach.export.declaration import Counter, Gauge
-from tokentach.export.store import Scope
+from tokentach.export.metrics import catalogue
+from tokentach.export.metrics.declaration import Counter, Gauge
+from tokentach.export.metrics.store import Scope
 
 _VIRTUAL: Final = Gauge("process_virtual_memory_bytes", "Virtual memory size in bytes.")
 _RESIDENT: Final = Gauge("process_resident_memory_bytes", "Resident memory size in bytes.")

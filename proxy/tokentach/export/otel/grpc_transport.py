@@ -6,7 +6,7 @@ from typing import Any, Final
 import grpc  # type: ignore[import-untyped]
 
 from tokentach.config.otlp_destination import Destination
-from tokentach.export.otlp.transport import USER_AGENT, SendFailed
+from tokentach.export.otel.transport import USER_AGENT, SendFailed
 
 _SERVICES: Final = {
     "traces": "trace.v1.TraceService",

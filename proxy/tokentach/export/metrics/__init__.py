@@ -9,14 +9,20 @@ from typing import Any, Final, Literal, get_args
 
 from tokentach import __version__
 from tokentach.config.schema import LabelSettings, MetricsSettings
-from tokentach.export import catalogue
-from tokentach.export.labels import OTHER, UNKNOWN, CardinalityLimit, ModelLimit, UserLabelLimit, clean_label
-from tokentach.export.model_series import FLAG
-from tokentach.export.model_series import ModelSeries as ModelSeries
-from tokentach.export.process import PROCESS_METRICS, sample_own_usage, sample_process
-from tokentach.export.scrape import Scrape
+from tokentach.export.metrics import catalogue
+from tokentach.export.metrics.labels import (
+    OTHER,
+    UNKNOWN,
+    CardinalityLimit,
+    ModelLimit,
+    UserLabelLimit,
+    clean_label,
+)
+from tokentach.export.metrics.model_series import FLAG, ModelSeries
+from tokentach.export.metrics.process import PROCESS_METRICS, sample_own_usage, sample_process
+from tokentach.export.metrics.scrape import Scrape
+from tokentach.export.metrics.store import Number, Scope, Store
 from tokentach.export.sink import Finished
-from tokentach.export.store import Number, Scope, Store
 from tokentach.measure.gaps import Gaps
 from tokentach.record import Operation, Record
 
@@ -41,7 +47,7 @@ class Metrics:
         exponential: bool = False,
     ) -> None:
         self.store = Store((*catalogue.METRICS, *PROCESS_METRICS), settings, exponential=exponential)
-        self.catalogue = Scrape(self.store)
+        self.scrape = Scrape(self.store)
         self._model_limit = ModelLimit(settings.max_models)
         self._label_limit = UserLabelLimit(labels or {}, settings.max_label_sets)
         self._statuses = CardinalityLimit(_MAX_STATUSES)
@@ -53,10 +59,6 @@ class Metrics:
         self._lock = threading.Lock()
         self._unsampled_s = 0.0
         self._start_process_series()
-
-    @property
-    def registry(self) -> Any:
-        return self.catalogue.registry
 
     def _start_process_series(self) -> None:
         series = self._process.series
@@ -111,18 +113,8 @@ class Metrics:
         for sample in range(0, samples, step):
             lag.observe(max(seconds - sample * _LAG_SAMPLE_EVERY_S, 0), count=min(step, samples - sample))
 
-    def count_started(
-        self,
-        provider: Record | str | None,
-        route: str | None = None,
-        operation: Operation = "other",
-        retry: bool = False,
-    ) -> None:
-        """Takes a record, or those four of its fields."""
-        if isinstance(record := provider, Record):
-            key = (record.provider, record.route, record.operation, record.retry)
-        else:
-            key = (record, route, operation, retry)
+    def count_started(self, record: Record) -> None:
+        key = (record.provider, record.route, record.operation, record.retry)
         if key not in self._started:
             provider, route, operation, retry = key
             scope = self._route(provider, route)

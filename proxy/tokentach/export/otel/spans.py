@@ -1,26 +1,19 @@
 """One span a request, sent over OTLP."""
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from yarl import URL
-
-from tokentach.config.otlp import SpanLimits, Traces, read_otlp
-from tokentach.diagnostics import log
-from tokentach.errors import UserError
-from tokentach.export.otlp.batch_queue import BatchQueue, encode_and_deliver
-from tokentach.export.otlp.client import Client
-from tokentach.export.otlp.protobuf import Attributes, Envelope
-from tokentach.export.otlp.resource import resource_attributes
+from tokentach.config.otlp import SpanLimits, Traces
+from tokentach.export.otel.batch_queue import BatchQueue, encode_and_deliver
+from tokentach.export.otel.client import Client
+from tokentach.export.otel.protobuf import Attributes, Envelope
+from tokentach.export.otel.span_attributes import span_attributes, span_events, span_name
+from tokentach.export.otel.span_encoding import ERROR, UNSET, Event, Span, encode_span
+from tokentach.export.otel.trace_context import Parent, new_span_ids
 from tokentach.export.sink import Finished, SpanIds
-from tokentach.export.span_attributes import span_attributes, span_events, span_name
-from tokentach.export.span_encoding import ERROR, UNSET, Event, Span, encode_span
-from tokentach.export.span_encoding import encode_spans as encode_spans
-from tokentach.export.trace_context import Parent, Propagators, new_span_ids
-from tokentach.record import Record, is_failure
+from tokentach.record import is_failure
 
 
 class SpanSink:
@@ -42,29 +35,6 @@ class SpanSink:
 
     def flush(self, seconds: float) -> None:
         self._queue.flush(seconds)
-
-
-class Spans(SpanSink):
-    """For a program that sends spans and has no other sink. It reads the OTEL_* variables itself."""
-
-    def __init__(self, protocol: str, instance: str, on_lost: Callable[[int], None]) -> None:
-        local = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://localhost:{4317 if protocol == 'grpc' else 4318}"}
-        forced = {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": protocol, "OTEL_TRACES_EXPORTER": "otlp"}
-        otlp = read_otlp({**local, **os.environ, **forced, "OTEL_SDK_DISABLED": ""})
-        if otlp.traces is None:
-            raise UserError(" ".join(otlp.warnings))
-        if otlp.warnings:
-            log.warning("%s", "\n".join(otlp.warnings))
-        super().__init__(otlp.traces, resource_attributes(instance, None, None, otlp.resource), on_lost)
-        self._propagators = Propagators(otlp.propagators)
-
-    def send(
-        self, record: Record, started_ns: int, trace_headers: Mapping[str, str], upstream: URL | None
-    ) -> None:
-        """Sets the record's `trace_id` if the span is sampled."""
-        if ids := self.new_ids(self._propagators.parent(trace_headers)):
-            record.trace_id = f"{ids.trace_id:032x}"
-            self.export(Finished(record, started_ns, upstream, ids))
 
 
 def _encode(limits: SpanLimits, finished: Finished) -> bytes:

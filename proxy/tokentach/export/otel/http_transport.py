@@ -8,8 +8,8 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Final
 
 from tokentach.config.otlp_destination import Destination
-from tokentach.export.otlp.http_connection import DeadlineSocket, basic_auth, connect, tls_context
-from tokentach.export.otlp.transport import USER_AGENT, SendFailed
+from tokentach.export.otel.http_connection import DeadlineSocket, basic_auth, connect, tls_context
+from tokentach.export.otel.transport import USER_AGENT, SendFailed
 
 _RETRYABLE_STATUSES: Final = (408, 429, 502, 503, 504)
 _MAX_RESPONSE_BYTES: Final = 64 * 1024

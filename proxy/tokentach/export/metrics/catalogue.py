@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from tokentach.config.schema import MetricsSettings
-from tokentach.export.declaration import Counter, Gauge, Histogram, Metric
+from tokentach.export.metrics.declaration import Counter, Gauge, Histogram, Metric
 from tokentach.measure.gaps import GAP_BOUNDS
 
 PREFIX: Final = "tokentach_"
