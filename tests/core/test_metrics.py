@@ -14,10 +14,10 @@ import pytest
 from prometheus_client import ProcessCollector
 from prometheus_client import parser as text_parser
 from prometheus_client.openmetrics import parser as openmetrics_parser
-from tokentach.export.catalogue import METRICS, PREFIX
-from tokentach.export.declaration import Level
 
 from tokentach.config.schema import LabelSettings, MetricsSettings, Objectives, Price
+from tokentach.export.catalogue import METRICS, PREFIX
+from tokentach.export.declaration import Level
 from tokentach.export.metrics import Metrics
 from tokentach.export.request_log import readable_line
 from tokentach.measure.gaps import Gaps

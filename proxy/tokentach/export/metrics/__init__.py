@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any, Final, Literal, get_args
+from typing import Final, Literal, get_args
 
 from tokentach import __version__
 from tokentach.config.schema import LabelSettings, MetricsSettings
@@ -18,13 +18,14 @@ from tokentach.export.metrics.labels import (
     UserLabelLimit,
     clean_label,
 )
-from tokentach.export.metrics.model_series import FLAG, ModelSeries
+from tokentach.export.metrics.model_series import FLAG
+from tokentach.export.metrics.model_series import ModelSeries as ModelSeries
 from tokentach.export.metrics.process import PROCESS_METRICS, sample_own_usage, sample_process
 from tokentach.export.metrics.scrape import Scrape
 from tokentach.export.metrics.store import Number, Scope, Store
 from tokentach.export.sink import Finished
 from tokentach.measure.gaps import Gaps
-from tokentach.record import Operation, Record
+from tokentach.record import Record
 
 Stage = Literal["request", "reply", "tokenizer", "export", "observer"]
 Loss = Literal["log_line", "span", "inspection", "log_record", "metric_push"]
@@ -47,7 +48,7 @@ class Metrics:
         exponential: bool = False,
     ) -> None:
         self.store = Store((*catalogue.METRICS, *PROCESS_METRICS), settings, exponential=exponential)
-        self.scrape = Scrape(self.store)
+        self.scrape = self.catalogue = Scrape(self.store)
         self._model_limit = ModelLimit(settings.max_models)
         self._label_limit = UserLabelLimit(labels or {}, settings.max_label_sets)
         self._statuses = CardinalityLimit(_MAX_STATUSES)

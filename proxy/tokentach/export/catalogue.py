@@ -1,0 +1,1 @@
+from tokentach.export.metrics.catalogue import *  # noqa: F403

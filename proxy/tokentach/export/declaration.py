@@ -1,0 +1,1 @@
+from tokentach.export.metrics.declaration import *  # noqa: F403
