@@ -81,6 +81,15 @@ class Facts:
     server_prefill_s: float | None = None
     server_load_s: float | None = None
 
+    # The provider's own diagnosis of its prompt cache, which a request has to ask for
+    cache_miss_reason: str | None = None
+    cache_missed_tokens: int | None = None
+
+    # What the conversation's next request will send back
+    asks_for_tools: bool = False
+    issued_id: str | None = None  # of the last tool call or, without one, of the last item
+    call_without_id: str | None = None
+
     # What a dialect must remember between events.
     output_by_choice: dict[int, int] = field(default_factory=dict)
     first_source: dict[PieceKind, str] = field(default_factory=dict)  # where a stream repeats its content
@@ -129,6 +138,15 @@ class Facts:
             self.server_prefill_s = prefill_s
         if _is_duration(load_s):
             self.server_load_s = load_s
+
+    def note_tool_call(self, call_id: str | None) -> None:
+        """Only for a tool that the caller runs."""
+        self.asks_for_tools = True
+        self.issued_id = call_id or self.issued_id
+
+    def note_cache_miss(self, reason: str | None, tokens: Count) -> None:
+        if reason and tokens is not None and _IDENTIFIER.fullmatch(reason):
+            self.cache_miss_reason, self.cache_missed_tokens = reason, int(tokens)
 
     def note_finish(self, choice: int, reason: str | int | None) -> None:
         if not reason:

@@ -40,10 +40,20 @@ class _Usage(_Counts):
 
 class _Block(Struct):
     type: str = ""
+    id: str | None = None
     text: str | None = None
     thinking: str | None = None
     name: str | None = None
     input: Raw = Raw()
+
+
+class _CacheMiss(Struct):
+    type: str | None = None
+    cache_missed_input_tokens: Count = None
+
+
+class _Diagnostics(Struct):
+    cache_miss_reason: _CacheMiss | None = None
 
 
 class _Message(Envelope):
@@ -52,6 +62,7 @@ class _Message(Envelope):
     content: list[_Block] | None = None
     stop_reason: str | None = None
     usage: _Usage | None = None
+    diagnostics: _Diagnostics | None = None
 
 
 class _Delta(Struct, gc=False):
@@ -84,12 +95,12 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
         return texts(0, (REASONING, delta.thinking), (TOOL_ARGUMENTS, delta.partial_json))
     facts.reasoning_is_summary = True
     if event.type == "content_block_start" and event.content_block:
-        return _block(event.content_block)
+        return _block(event.content_block, facts)
     if event.type == "message_start" and event.message:
         if event.message.stop_reason:  # a tool call made from the model's code comes whole, with no deltas
             return _whole(event.message, facts)
         # Its output count is a placeholder, above 0 before anything is sent.
-        facts.identify(event.message.model, event.message.id)
+        _identify(event.message, facts)
         _note_input(event.message.usage, facts)
     elif event.type == "message_delta":
         facts.note_finish(0, delta.stop_reason if delta else None)
@@ -106,14 +117,20 @@ def read_body(payload: bytes, facts: Facts) -> list[Piece]:
 
 
 def _whole(message: _Message, facts: Facts) -> list[Piece]:
-    facts.identify(message.model, message.id)
+    _identify(message, facts)
     facts.note_error(message.error)
     facts.note_finish(0, message.stop_reason)
     _note_usage(message.usage, facts)
-    return [piece for block in message.content or () for piece in _block(block)]
+    return [piece for block in message.content or () for piece in _block(block, facts)]
 
 
-def _block(block: _Block) -> list[Piece]:
+def _identify(message: _Message, facts: Facts) -> None:
+    facts.identify(message.model, message.id)
+    if message.diagnostics and (miss := message.diagnostics.cache_miss_reason):
+        facts.note_cache_miss(miss.type, miss.cache_missed_input_tokens)
+
+
+def _block(block: _Block, facts: Facts) -> list[Piece]:
     if block.type == "redacted_thinking":
         return [(ENCRYPTED_REASONING, 0, "")]
     if block.type == "thinking":
@@ -122,6 +139,8 @@ def _block(block: _Block) -> list[Piece]:
     if block.type.endswith("_tool_result") or block.type in ("compaction", "fallback"):
         return [(SERVER_TOOL, 0, "")]
     if block.type.endswith("tool_use"):
+        if block.type == "tool_use":
+            facts.note_tool_call(block.id)
         # A stream opens the call with `{}` and sends the arguments later.
         return tool_call(0, block.name, compact(block.input).removeprefix("{}"))
     return texts(0, (TEXT, block.text))

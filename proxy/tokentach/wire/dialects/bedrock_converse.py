@@ -43,12 +43,17 @@ class _Reasoning(Struct, rename="camel"):
     reasoning_text: "_Reasoning | None" = None  # where a whole reply keeps the text and signature
 
 
-class _ToolUse(Struct):
+class _NamedTool(Struct, rename="camel"):
+    tool_use_id: str | None = None
+    type: str | None = None
+
+
+class _ToolUse(_NamedTool):
     name: str | None = None
     input: Raw = Raw()
 
 
-class _ToolUseDelta(Struct):
+class _ToolUseDelta(_NamedTool):
     name: str | None = None
     input: str | None = None
 
@@ -110,7 +115,7 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
     block_event = event.content_block_delta or event.content_block_start
     if block_event and (block := block_event.delta or block_event.start):
         if call := block.tool_use:
-            return tool_call(0, call.name, call.input)
+            return _tool_call(call, call.input, facts)
         return _block(block, facts)
     facts.note_error(event.error)
     if summary := event.message_stop or event.metadata:
@@ -126,10 +131,16 @@ def read_body(payload: bytes, facts: Facts) -> list[Piece]:
     pieces = []
     for block in ((body.output or _Output()).message or _Message()).content or ():
         call = block.tool_use
-        pieces += tool_call(0, call.name, compact(call.input)) if call else _block(block, facts)
+        pieces += _tool_call(call, compact(call.input), facts) if call else _block(block, facts)
         for cited in (block.citations_content or _Cited()).content or ():
             pieces += texts(0, (TEXT, cited.text))
     return pieces
+
+
+def _tool_call(call: _ToolUse | _ToolUseDelta, arguments: str | None, facts: Facts) -> list[Piece]:
+    if call.tool_use_id and call.type != "server_tool_use":
+        facts.note_tool_call(call.tool_use_id)
+    return tool_call(0, call.name, arguments)
 
 
 def _block(block: _Block, facts: Facts) -> list[Piece]:

@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from tokentach.wire.decoding import compact, decoder
 from tokentach.wire.facts import ChoiceIndex, Count, Envelope, Facts, Present
+from tokentach.wire.hashes import call_without_id
 from tokentach.wire.pieces import MEDIA, REASONING, SERVER_TOOL, TEXT, Piece, texts, tool_call
 
 _Enum = str | int | None  # a number when the caller asked for `enum-encoding=int`
@@ -28,6 +29,7 @@ class _Code(Struct):
 class Part(Struct, rename="camel"):
     text: str | None = None
     thought: bool = False
+    thought_signature: str | None = None
     function_call: FunctionCall | None = None
     executable_code: _Code | None = None
     code_execution_result: Present | None = None
@@ -87,6 +89,10 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
         facts.note_finish(candidate.index, candidate.finish_reason)
         for part in (candidate.content or _Content()).parts or ():
             pieces += read_part(candidate.index, part)
+            facts.issued_id = part.thought_signature or facts.issued_id
+            if (call := part.function_call) and call.name:
+                facts.note_tool_call(None)
+                facts.call_without_id = call_without_id(call.name, call.args)
     return pieces
 
 

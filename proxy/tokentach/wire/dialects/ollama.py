@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from tokentach.wire.decoding import Unreadable, compact, decoder
 from tokentach.wire.facts import Count, Envelope, Facts
+from tokentach.wire.hashes import call_without_id
 from tokentach.wire.pieces import EMPTY_DELTA, REASONING, TEXT, Piece, texts, tool_call
 from tokentach.wire.server_timings import scaled
 
@@ -62,5 +63,7 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
     pieces = texts(0, (REASONING, message.thinking), (TEXT, message.content))
     for call in message.tool_calls or ():
         if call.function:
+            facts.note_tool_call(None)
+            facts.call_without_id = call_without_id(call.function.name, call.function.arguments)
             pieces += tool_call(0, call.function.name, compact(call.function.arguments))
     return pieces or ([(EMPTY_DELTA, 0, "")] if reply.done is False else [])

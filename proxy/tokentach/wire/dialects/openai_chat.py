@@ -53,6 +53,7 @@ class _Function(Struct):
 
 
 class _ToolCall(Struct):
+    id: str | None = None
     function: _Function | None = None
     custom: _Function | None = None
 
@@ -199,7 +200,7 @@ def _read_choice(choice: _Choice, message: _Message | None, facts: Facts, pieces
         else:
             pieces += _parts(index, content)
     if message.tool_calls or message.refusal or message.audio or message.images or message.function_call:
-        pieces += _other_answers(index, message)
+        pieces += _other_answers(index, message, facts)
     if message.executed_tools:
         pieces.append((SERVER_TOOL, index, ""))
 
@@ -263,11 +264,13 @@ def _parts(index: int, parts: list[_Part]) -> list[Piece]:
     return pieces
 
 
-def _other_answers(index: int, message: _Message) -> list[Piece]:
+def _other_answers(index: int, message: _Message, facts: Facts) -> list[Piece]:
     audio = message.audio or _Audio()
     pieces = texts(index, (OTHER_ANSWER, message.refusal), (OTHER_ANSWER, audio.transcript))
     if message.images or len(audio.data) > len("null"):
         pieces.append((MEDIA, index, ""))
+    for call in message.tool_calls or ():
+        facts.note_tool_call(call.id)
     functions = [call.function or call.custom for call in message.tool_calls or ()]
     for function in filter(None, (*functions, message.function_call)):
         pieces += tool_call(index, function.name, function.arguments or function.input)

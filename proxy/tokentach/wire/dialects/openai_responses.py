@@ -68,6 +68,11 @@ class _Incomplete(Struct):
     reason: str | None = None
 
 
+class _CacheDiagnostics(Struct):
+    reason: str | None = None
+    cache_missed_tokens: Count = None
+
+
 class _Response(TimedReply):
     id: str | None = None
     object: str | None = None
@@ -76,6 +81,7 @@ class _Response(TimedReply):
     status: str | None = None
     incomplete_details: _Incomplete | None = None
     usage: _Usage | None = None
+    prompt_cache_diagnostics: _CacheDiagnostics | None = None
 
 
 class _Part(Struct):
@@ -85,6 +91,8 @@ class _Part(Struct):
 
 class _Item(Struct):
     type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
     name: str | None = None
     content: list[_Part] | None = None
     summary: list[_Part] | None = None
@@ -183,7 +191,17 @@ def _final_content(payload: bytes, facts: Facts) -> list[Piece]:
     return []
 
 
+def _note_item(item: _Item, facts: Facts) -> None:
+    if item.call_id and (item.type or "").endswith("_output"):
+        facts.asks_for_tools = False  # the provider ran that tool itself
+    elif item.call_id or item.type == "mcp_approval_request":
+        facts.note_tool_call(item.call_id)
+    elif item.type == "message" and not facts.asks_for_tools:
+        facts.issued_id = item.id
+
+
 def _content(item: _Item, facts: Facts) -> list[Piece]:
+    _note_item(item, facts)
     arguments = item.arguments if isinstance(item.arguments, str) else item.input
     pieces = tool_call(0, item.name, None) + tool_call(0, None, arguments)
     for part in item.summary or ():
@@ -214,6 +232,8 @@ def _note(response: _Response, facts: Facts) -> None:
         facts.fail(None)
     facts.cancelled = response.status == "cancelled"
     note_server_timings(response, facts)
+    if miss := response.prompt_cache_diagnostics:
+        facts.note_cache_miss(miss.reason, miss.cache_missed_tokens)
     if usage := response.usage:
         inputs = usage.input_tokens_details or _Details()
         facts.note_counts(
