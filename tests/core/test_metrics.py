@@ -336,3 +336,10 @@ def test_the_line_for_a_terminal_marks_estimates():
         record(ttft_s=0.25, output_tps=40, speed_estimated=True, input_tokens=9, duration_s=2)
     )
     assert line == "03:04:05Z  r  m  200  TTFT 0.250 s  ~40.0 tokens/s  9 in  total 2.00 s"
+
+
+def test_accepted_requests_are_counted_by_whether_their_cost_is_known():
+    metrics = Metrics(MetricsSettings())
+    for each in (record(cost=0.0), record(), record(), record(status=429, outcome="http_error"), waiting()):
+        metrics.add_record(each)
+    assert [total(metrics, "cost_requests_total", priced=flag) for flag in ("true", "false")] == [1, 2]

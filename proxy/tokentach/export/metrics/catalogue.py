@@ -151,6 +151,12 @@ REASONING_TOKENS: Final = Counter(
     PREFIX + "reasoning_tokens_total", "Output tokens that the provider reported as reasoning.", "model"
 )
 COST: Final = Counter(PREFIX + "cost_total", "Cost, in the currency of the configured prices.", "model")
+COST_REQUESTS: Final = Counter(
+    PREFIX + "cost_requests_total",
+    "Measured requests that the provider accepted, by whether their cost is known and so in `cost_total`.",
+    "model",
+    ("priced",),
+)
 SPEED_SKIPPED: Final = Counter(
     PREFIX + "speed_skipped_total", "Generation requests with no output speed.", "model", ("reason",)
 )

@@ -28,6 +28,7 @@ class ModelSeries:
         self._series(catalogue.STALLED)
         for flag in FLAG.values():
             self._series(catalogue.OBJECTIVE, met=flag)
+            self._series(catalogue.COST_REQUESTS, priced=flag)
             self._series(catalogue.UNANSWERED_WAIT, stream=flag)
         for reason in get_args(SkipReason):
             self._series(catalogue.SPEED_SKIPPED, reason=reason)
@@ -80,6 +81,8 @@ class ModelSeries:
     def _count_tokens(self, record: Record, tokens_counted_live: int) -> None:
         if record.output_tokens is not None or tokens_counted_live:
             self.add_output_tokens((record.output_tokens or 0) - tokens_counted_live)
+        if record.cost is not None or 0 < (record.status or 0) < 300:
+            self._series(catalogue.COST_REQUESTS, priced=FLAG[record.cost is not None]).value += 1
         for counter, amount in (
             (catalogue.INPUT_TOKENS, record.input_tokens),
             (catalogue.CACHED_INPUT_TOKENS, record.cached_input_tokens),
