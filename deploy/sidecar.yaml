@@ -92,7 +92,7 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            seccompProfile: {type: RuntimeDefault} # leave out under OpenShift's `anyuid`
       containers:
         - name: app
           image: registry.example.com/chat:1.0

@@ -8,7 +8,7 @@ from yarl import URL
 from tests.support.pods import InjectedPod, container, pod, refusal
 from tokentach.config.egress import egress_proxy
 
-OPENAI = "--provider", "openai"
+OPENAI = "--env", "OPENAI_BASE_URL=openai"
 PROXY = "http://proxy.corp:3128"
 SETTINGS = {"https_proxy": PROXY, "HTTP_PROXY": PROXY, "NO_PROXY": ".svc", "PASSWORD": "hunter2"}
 
@@ -18,7 +18,11 @@ def proxy_for(env, scheme, host):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.environ", env)
         proxies = urllib.request.getproxies_environment()
-    return None if urllib.request.proxy_bypass_environment(host, proxies) else proxies.get(scheme)
+    return (
+        None
+        if urllib.request.proxy_bypass_environment(host, proxies)
+        else proxies.get(scheme, proxies.get("all"))
+    )
 
 
 def from_key(key):
@@ -29,6 +33,7 @@ CONFIG_MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "egr
 ENV_FROM = [{"configMapRef": {"name": "egress"}}]
 WAYS_TO_SET = {
     "literally": ([pod(container(env=SETTINGS))], []),
+    "for all schemes": ([pod(container(env={"all_proxy": PROXY, "NO_PROXY": ".svc"}))], []),
     "from keys": ([pod(container(env={key: from_key(key) for key in SETTINGS}))], []),
     "from a source in the file": ([CONFIG_MAP, pod(container(envFrom=ENV_FROM))], []),
     "extended": ([CONFIG_MAP, pod(container(env={"NO_PROXY": "$(NO_PROXY),a"}, envFrom=ENV_FROM))], []),
@@ -103,11 +108,30 @@ def test_a_source_that_cannot_be_seen_is_pointed_out():
     assert "--egress-from configmap/egress" in InjectedPod([pod(container(envFrom=ENV_FROM))], *OPENAI).report
 
 
+@pytest.mark.parametrize(
+    ("env", "first", "second", "proxy"),
+    [
+        ({}, {}, {}, None),
+        ({}, {"HTTPS_PROXY": PROXY}, {"PASSWORD": "hunter2"}, PROXY),
+        ({}, {}, {"all_proxy": PROXY}, PROXY),
+        ({}, {"HTTPS_PROXY": "http://overridden"}, {"HTTPS_PROXY": PROXY}, PROXY),
+        ({}, {"HTTPS_PROXY": PROXY}, {"NO_PROXY": ".example.com"}, None),
+        ({"HTTPS_PROXY": ""}, {"HTTPS_PROXY": PROXY}, {}, None),
+        ({"HTTPS_PROXY": PROXY}, {"NO_PROXY": ".example.com"}, {}, None),
+    ],
+)
+def test_a_proxy_in_sources_that_cannot_be_seen_is_not_bypassed(env, first, second, proxy):
+    app = container(env=env, envFrom=[*ENV_FROM, {"secretRef": {"name": "second"}}])
+    sidecar = InjectedPod([pod(app)], *OPENAI, sources={"egress": first, "second": second}).env("tokentach")
+    assert egress_proxy(URL("https://llm.example.com"), sidecar) == (proxy and URL(proxy))
+    assert "hunter2" not in sidecar.values()
+
+
 def test_variables_that_the_proxy_url_refers_to_come_along():
     url = "http://me:$(PASSWORD)@proxy.corp"
     app = container(env={"PASSWORD": from_key("PASSWORD"), "ALL_PROXY": url})
     sidecar = InjectedPod([pod(app)], *OPENAI, sources={"egress": SETTINGS}).env("tokentach")
-    assert proxy_for(sidecar, "https", "llm.example.com") == "http://me:hunter2@proxy.corp"
+    assert egress_proxy(URL("https://llm.example.com"), sidecar) == URL("http://me:hunter2@proxy.corp")
     assert "--egress-from" in refusal([pod(container(env={"HTTPS_PROXY": url}, envFrom=ENV_FROM))], *OPENAI)
 
 

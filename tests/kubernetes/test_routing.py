@@ -100,7 +100,7 @@ def test_a_base_url_in_an_env_from_source_is_respected(kind, reference):
     app = pod(container(envFrom=[{"prefix": "OPENAI_", reference: {"name": "llm"}}]))
     assert f"comes from {kind} llm" in refusal([source, app])
     assert "will not replace it" in refusal([app, source], "--provider", "openai")
-    assert f"overrides any value that {kind.lower()}/llm" in run_inject([app], "--provider", "openai").stderr
+    assert f"{kind.lower()}/llm may hold a private base URL" in refusal([app], "--provider", "openai")
 
 
 @pytest.mark.parametrize(
@@ -243,3 +243,20 @@ def test_a_mistaken_flag_is_explained(flags, expected):
 def test_a_list_of_urls_does_not_keep_a_provider_from_its_variable(urls):
     result = InjectedPod(with_env(OPENAI_API_BASE_URLS=urls), "--provider=openai")
     assert {"name": "OPENAI_BASE_URL", "value": f"{SIDECAR}/openai/v1"} in result.spec["containers"][0]["env"]
+
+
+@pytest.mark.parametrize(
+    ("env", "flags", "remedy"),
+    [
+        ({"ANTHROPIC_API_KEY": FROM_SECRET}, [], "--provider anthropic"),
+        ({"MISTRAL_API_KEY": "sk-hunter2"}, [], "--env VAR=mistral"),
+        ({"ANTHROPIC_API_KEY": FROM_SECRET}, ["--provider=anthropic"], None),
+        ({"ANTHROPIC_API_KEY": FROM_SECRET}, ["--env=CLAUDE_URL=anthropic"], None),
+        ({"ANTHROPIC_API_KEY": FROM_SECRET, "ANTHROPIC_API_URL": "https://gateway"}, [], None),
+        ({"OPENAI_API_KEY": FROM_SECRET}, [], None),
+    ],
+)
+def test_a_key_for_a_provider_that_is_not_routed_is_pointed_out(env, flags, remedy):
+    report = InjectedPod(with_env(OPENAI_BASE_URL=VLLM, **env), *flags).report
+    assert f"not measured: {remedy}" in report if remedy else "note" not in report
+    assert "hunter2" not in report

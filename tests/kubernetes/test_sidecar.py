@@ -65,6 +65,16 @@ def test_the_sidecar_does_not_inherit_root_from_the_pod():
     assert as_root.sidecar["securityContext"]["runAsUser"] == 65532
 
 
+def test_a_seccomp_profile_is_set_only_where_the_pod_has_one():
+    def has_profile(original):
+        return "seccompProfile" in InjectedPod([original], *OPENAI).sidecar["securityContext"]
+
+    profile = {"seccompProfile": {"type": "RuntimeDefault"}}
+    assert has_profile(pod(securityContext=profile))
+    assert has_profile(pod(container(securityContext=profile)))
+    assert not has_profile(pod(securityContext={"runAsUser": 0}))
+
+
 def test_a_lost_qos_class_is_pointed_out():
     objects = [pod(container(resources={"limits": {"cpu": 1, "memory": "1Gi"}}))]
     assert "Guaranteed" in InjectedPod(objects, *OPENAI).report
@@ -128,11 +138,11 @@ def test_a_damaged_undo_annotation_is_reported():
 
 def test_the_plain_manifest_is_what_inject_writes():
     plain = pod_of(yaml.safe_load((ROOT / "deploy/sidecar.yaml").read_text()))
-    app = container(env={"OPENAI_BASE_URL": "http://vllm.ml.svc:8000/v1"})
+    context = plain["spec"]["containers"][0]["securityContext"]
+    app = container(env={"OPENAI_BASE_URL": "http://vllm.ml.svc:8000/v1"}, securityContext=context)
     before = pod(app, metadata={"labels": {"app": "chat"}})
     result = InjectedPod([before], "--route", "vllm=http://vllm.ml.svc:8000")
     del result.metadata["name"], result.metadata["annotations"]["tokentach/undo"]
-    del plain["spec"]["containers"][0]["securityContext"]
     assert plain == {"metadata": result.metadata, "spec": result.spec}
 
 

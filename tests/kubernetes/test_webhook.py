@@ -5,8 +5,9 @@ import ssl
 from contextlib import closing
 
 import pytest
+import yaml
 
-from tests.support.pods import IMAGE, InjectedPod, container, environment, pod
+from tests.support.pods import IMAGE, InjectedPod, container, environment, injected, pod
 from tests.support.process import fetch, run_tokentach, wait_for
 from tests.support.webhook import LABEL, patched, review_of, running_webhook, write_certificate
 from tokentach.kubernetes.options import Options
@@ -123,6 +124,20 @@ def test_on_any_doubt_the_pod_starts_as_it_was(original, warning):
     result, admitted, warnings = decide(original)
     assert (result, admitted) == ("skipped", original)
     assert warning in warnings
+
+
+def test_a_sidecar_that_inject_added_gets_the_webhooks_image_and_keeps_its_routes():
+    flags = "--image=registry.example.com/tokentach:old", "--provider=anthropic"
+    earlier = yaml.safe_load(injected([labelled()], *flags))
+    result, admitted, warnings = decide(earlier)
+    assert (result, "inject --remove" in warnings) == ("injected", True)
+    earlier["spec"]["initContainers"][0]["image"] = IMAGE
+    assert admitted == earlier
+
+    earlier["metadata"]["annotations"]["tokentach/cpu"] = "1"
+    assert "keeps its own settings" in decide(earlier)[2]
+    del earlier["metadata"]["annotations"]["tokentach/undo"]
+    assert "hand-written" in decide(earlier)[2]
 
 
 def test_a_fault_of_ours_costs_only_the_sidecar(monkeypatch):

@@ -1,6 +1,7 @@
 """Keeps the pod's way out working: the sidecar now makes the calls that the application made."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Final
@@ -8,14 +9,22 @@ from typing import Final
 from yarl import URL
 
 from tokentach.config.base_url import LIST_SEPARATOR
-from tokentach.config.egress import egress_proxy
+from tokentach.config.egress import INHERITED, egress_proxy
 from tokentach.errors import UserError
 from tokentach.kubernetes.changes import Changes
 from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.routing import Assignment
-from tokentach.kubernetes.workloads import Object, Workload, declared_variable, env_sources, literal_value
+from tokentach.kubernetes.workloads import (
+    Object,
+    Workload,
+    declared_variable,
+    env_sources,
+    key_references,
+    literal_value,
+)
 
-_PROXIES: Final = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
+_PLAIN_HTTP_PROXIES: Final = ("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
+_PROXIES: Final = ("HTTPS_PROXY", "https_proxy", *_PLAIN_HTTP_PROXIES)
 _EXEMPTIONS: Final = ("NO_PROXY", "no_proxy")
 _LOOPBACK: Final = ("127.0.0.1", "localhost")
 _CA_BUNDLES: Final = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -40,9 +49,9 @@ def carry_egress(
 ) -> Egress:
     """Copies proxy and CA settings for the sidecar, and exempts loopback in the given containers."""
     egress = Egress()
+    inherited = _inherited_settings(workload, containers, options)
     settings = [_proxy_settings(workload, container, options) for container in containers]
     for container, own in zip(containers, settings, strict=True):
-        unseen = workload.unseen_sources(container)
         if own:
             if egress.env and _by_name(own) != _by_name(egress.env):
                 raise UserError(
@@ -51,10 +60,10 @@ def carry_egress(
                 )
             egress.env = own
             _exempt_loopback(workload, container, changes)
-        elif unseen:
+        elif unseen := workload.unseen_sources(container, *_PLAIN_HTTP_PROXIES):
             egress.notes.append(
-                f"{container['name']}: if {' or '.join(unseen)} sets HTTPS_PROXY or HTTP_PROXY, "
-                f"add --egress-from {unseen[0]}."
+                f"{container['name']}: if {' or '.join(unseen)} sets HTTP_PROXY or ALL_PROXY, add "
+                f"--egress-from {unseen[0]}, which keeps calls to the sidecar away from that proxy."
             )
     if egress.env:
         egress.notes.append("the sidecar uses the pod's egress proxy; loopback is exempt from it.")
@@ -62,6 +71,7 @@ def carry_egress(
         for each in assignments:
             if each.container in direct:
                 _check_stays_direct(workload, each, egress)
+    egress.env += inherited
     _carry_ca_bundle(workload, containers, egress)
     return egress
 
@@ -108,20 +118,8 @@ def _proxy_settings(workload: Workload, container: Object, options: Options) -> 
 
     for name in (*_PROXIES, *_EXEMPTIONS):
         add(name)
-    proxies = {name: literal_value(found[name]) for name in _PROXIES if name in found}
-    if all(value == "" for value in proxies.values()):
+    if all(literal_value(found[name]) == "" for name in _PROXIES if name in found):
         return []
-    if by_scheme := {name: value for name, value in proxies.items() if name.upper() != "ALL_PROXY"}:
-        proxies = by_scheme
-    else:  # the sidecar reads the variable of each scheme, not the one for all
-        catch_all = f"$({next(iter(proxies))})"
-        found |= {name: {"name": name, "value": catch_all} for name in ("HTTPS_PROXY", "HTTP_PROXY")}
-    for name, value in proxies.items():
-        if value and value.lower().startswith("socks"):
-            raise UserError(
-                f"{workload}, container {container['name']}: {name} is a SOCKS proxy, which the sidecar "
-                "cannot use. Give the container an HTTP proxy in HTTPS_PROXY."
-            )
 
     # Both spellings become one list, with loopback, for a model server in the same pod.
     hosts: list[str] = []
@@ -136,6 +134,33 @@ def _proxy_settings(workload: Workload, container: Object, options: Options) -> 
             value = (value or f"$({name})").replace(f"$({name})", f"$(ORIGINAL_{name})")
         hosts += filter(None, map(str.strip, value.split(",")))
     return [*found.values(), {"name": "NO_PROXY", "value": ",".join(dict.fromkeys([*hosts, *_LOOPBACK]))}]
+
+
+def _inherited_settings(workload: Workload, containers: list[Object], options: Options) -> list[Object]:
+    """Optional references to each proxy variable that an unseen source may hold, so that none is bypassed."""
+    entries = []
+    for name in (*_PROXIES, *_EXEMPTIONS):
+        places = dict.fromkeys(
+            place
+            for container in containers
+            for place in _unseen_places(workload, container, name)
+            if place[:2] != options.egress_from
+        )
+        for number, (kind, source, key) in enumerate(places, 1):
+            reference = {f"{kind}KeyRef": {"name": source, "key": key, "optional": True}}
+            entries.append({"name": f"{INHERITED}{number}_{name}", "valueFrom": reference})
+    return entries
+
+
+def _unseen_places(workload: Workload, container: Object, name: str) -> Iterator[tuple[str, str, str]]:
+    entry = declared_variable(container, name)
+    if entry and f"$({name})" not in (entry.get("value") or ""):
+        return  # `env` beats `envFrom`, unless it extends that value
+    for kind, source, key in key_references(container | {"env": []}, name):
+        if (kind, source) not in workload.sources:
+            yield kind, source, key
+        elif key in workload.sources[kind, source]:
+            return  # it hides the weaker sources
 
 
 def _from_flag(container: Object, name: str, options: Options) -> Object | None:

@@ -8,7 +8,7 @@ from tokentach.errors import UserError
 from tokentach.kubernetes import pod, sidecar
 from tokentach.kubernetes.manifest import Manifest
 from tokentach.kubernetes.options import Options
-from tokentach.kubernetes.rerun import EarlierSidecar, take_out
+from tokentach.kubernetes.rerun import EarlierSidecar, overridden_sources, take_out
 from tokentach.kubernetes.settings import PREFIX, SETTINGS, apply_settings, read_annotations
 from tokentach.kubernetes.sidecar_config import with_generated_names
 from tokentach.kubernetes.workloads import CUSTOM_KINDS, KINDS, Contents, Workload, find_workloads, named
@@ -43,9 +43,12 @@ def inject(manifest: Manifest, options: Options, *, allow_empty: bool = False) -
             report += _carry_out(plan, before)
         elif before:
             cause = plan.obstacle or "the flags that routed it are missing"
-            raise UserError(
-                f"{plan.workload} has the sidecar, but {cause}. Put that right, or use --upgrade or --remove."
-            )
+            advice = "Put that right, or use --upgrade or --remove."
+            lines = [
+                f"{plan.workload} has the sidecar, but {cause}. {advice}",
+                *_as_notes(plan.routing.notes),
+            ]
+            raise UserError("\n".join(lines))
         else:
             cause = plan.obstacle or pod.NOTHING_TO_ROUTE
             notes = [*plan.routing.notes, *_misplaced_annotations(plan.workload)]
@@ -81,6 +84,7 @@ def upgrade(manifest: Manifest, options: Options, *, allow_empty: bool = False) 
             image = apply_settings(options, read_annotations(workload.annotations)).image or options.image
             pinned = "" if image == options.image else f", as its annotation {PREFIX}image asks"
             report.append(f"{workload}: sidecar upgraded from {container.get('image')} to {image}{pinned}")
+            report += _as_notes([*overridden_sources(workload)])
             sidecar.upgrade(workload, container, image)
             upgraded += 1
         else:

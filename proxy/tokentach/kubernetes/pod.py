@@ -122,7 +122,7 @@ def unseen_variables(workloads: list[Workload], options: Options, *, required: b
     for name, target in options.variables.items():
         if target or any(each.variable(container, name) for each, container in containers):
             continue
-        if any(each.may_inherit(container, name) for each, container in containers):
+        if any(each.unseen_sources(container, name) for each, container in containers):
             unseen.add(name)
         elif required:
             raise UserError(f"--env {name}: no container has this variable. To add it: --env {name}=ROUTE.")

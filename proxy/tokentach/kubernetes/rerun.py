@@ -32,6 +32,17 @@ def take_out(workload: Workload, options: Options) -> "EarlierSidecar | None":
     return earlier
 
 
+def overridden_sources(workload: Workload) -> Iterator[str]:
+    """Notes on variables that lead to a public API, although an `envFrom` source may name a private one."""
+    record = read_undo(workload) or Undo()
+    for container in workload.containers:
+        for name, change in record.env.get(container["name"], {}).items():
+            route = re.fullmatch(r"https?://127\.0\.0\.1:\d+/([^/]+).*", change.now or "")
+            sources = workload.unseen_sources(container | {"env": []}, name)
+            if route and route[1] in BUILTIN_ROUTES and change.was is None and sources:
+                yield f"{container['name']}: {name} overrides any value that {' or '.join(sources)} gives it."
+
+
 class EarlierSidecar:
     """A pod as `inject` found it, when it already had the sidecar."""
 

@@ -20,12 +20,19 @@ from tokentach.kubernetes.workloads import (
     Workload,
     declared_variable,
     env_sources,
+    is_optional_reference,
     key_references,
     literal_value,
 )
 
 _PUBLIC_ORIGINS: Final = tuple(f"{route.upstream}/" for route in BUILTIN_ROUTES.values())
 _KIND_NAMES: Final = {"secret": "Secret", "configMap": "ConfigMap"}
+_PROVIDER_OF_KEY: Final = {f"{name.upper()}_API_KEY": name for name in BUILTIN_ROUTES} | {
+    "ANTHROPIC_AUTH_TOKEN": "anthropic",
+    "CO_API_KEY": "cohere",
+    "GOOGLE_API_KEY": "gemini",
+    "GOOGLE_GENERATIVE_AI_API_KEY": "gemini",
+}
 
 
 class Assignment(NamedTuple):
@@ -61,6 +68,7 @@ def plan_routing(workload: Workload, containers: list[Object], options: Options)
         # Init containers seldom call a model, so flags reach them only by name.
         if options.containers or container in workload.spec["containers"]:
             planner.add_requested(container)
+            planner.note_unmeasured(container)
     return planner.routing
 
 
@@ -88,30 +96,50 @@ class _Planner:
         for name, target in self._options.variables.items():
             if target:
                 self._add_target(container, name, target)
-            elif not self._workload.variable(container, name) and self._workload.may_inherit(container, name):
+            elif not self._workload.variable(container, name) and self._workload.unseen_sources(
+                container, name
+            ):
                 self._add_unseen(container, name)
         for provider in self._options.providers:
-            name = BUILTIN_ROUTES[provider].variable
-            if name in self._options.variables:
+            if BUILTIN_ROUTES[provider].variable not in self._options.variables:
+                self._add_provider(container, provider)
+
+    def note_unmeasured(self, container: Object) -> None:
+        """Points out a provider for which the container has a key, but nothing that leads to the sidecar."""
+        routes = {route for each in self.routing.assignments for route in each.routes}
+        for key in self._variable_names(container):
+            provider = _PROVIDER_OF_KEY.get(key)
+            if not provider or provider in routes or provider in self._options.providers:
                 continue
-            # A library that reads several names for one URL could be led away from any of them.
-            # Lists are Open WebUI's own variables, which the SDK's variable does not override.
-            names = sdk_of(BUILTIN_ROUTES[provider].provider).variables
-            rivals = tuple(each for each in names if not _holds_list(each))
-            present = self._already_set(container, rivals)
-            if not present:
-                self._check_meaning(container, name, provider)
-                self._add_target(container, name, provider)
-            elif any(self._is_assigned(container, each) for each in present):
-                self._note(
-                    container, f"{present[0]} keeps its own server; --provider {provider} is not needed."
-                )
-            else:
-                raise UserError(
-                    f"{self._workload}, container {container['name']}: {present[0]} is already set, perhaps "
-                    f"to a private server, so --provider {provider} will not replace it. Use "
-                    f"--env {present[0]} to follow its value, or --env {present[0]}={provider} to replace it."
-                )
+            name = BUILTIN_ROUTES[provider].variable
+            # A provider that only borrows OpenAI's variable is not covered by where that variable leads.
+            is_borrowed = name == OPENAI.variable and provider != "openai"
+            if is_borrowed or not self._already_set(container, _rivals(provider)):
+                remedy = f"--env VAR={provider}" if is_borrowed else f"--provider {provider}"
+                self._note(container, f"{key} is set, but calls to {provider} are not measured: {remedy}.")
+
+    def _add_provider(self, container: Object, provider: str) -> None:
+        name, rivals = BUILTIN_ROUTES[provider].variable, _rivals(provider)
+        present = self._already_set(
+            container, tuple(each for each in rivals if each != AZURE_OPENAI.variable)
+        )
+        if any(self._is_assigned(container, each) for each in present):
+            self._note(container, f"{present[0]} keeps its own server; --provider {provider} is not needed.")
+        elif present:
+            raise UserError(
+                f"{self._workload}, container {container['name']}: {present[0]} is already set, perhaps "
+                f"to a private server, so --provider {provider} will not replace it. Use "
+                f"--env {present[0]} to follow its value, or --env {present[0]}={provider} to replace it."
+            )
+        elif sources := self._workload.unseen_sources(container, *rivals):
+            self._note(
+                container,
+                f"not routed to {provider}: {' or '.join(sources)} may hold a private base URL. If it does, "
+                f"use --env {name}. If not, use --env {name}={provider}.",
+            )
+        else:
+            self._check_meaning(container, name, provider)
+            self._add_target(container, name, provider)
 
     def _already_set(self, container: Object, names: tuple[str, ...]) -> list[str]:
         entries = filter(None, (self._workload.variable(container, each) for each in names))
@@ -143,21 +171,22 @@ class _Planner:
                 self._add_literal(container, name, value)
             return
         options = self._options
-        # A list cannot be split unseen, and OLLAMA_HOST may be where Ollama listens.
-        by_default = options.follows_references and name != OLLAMA.variable
+        # Without a value the SDK would call its default address, where a followed route answers 502.
+        is_optional = is_optional_reference(declared_variable(container, name))
+        # OLLAMA_HOST may be where Ollama listens, and a list cannot be split unseen.
+        by_default = options.follows_references and name != OLLAMA.variable and not is_optional
         can_follow = bool(key_references(container, name)) and not _holds_list(name)
         if can_follow and (name in options.variables or by_default):
             self._follow(container, name)
-            reference = next(iter(filter(None, (entry or {})["valueFrom"].values())))
-            if declared_variable(container, name) and reference.get("optional"):
+            if is_optional:
                 self._note(container, f"{name} is optional. While it has no value, calls to it get 502.")
         else:
             remedy = f"--env {name}" if can_follow else f"--route NAME=URL --env {name}=NAME"
-            source = _describe_source(entry or {})
+            source = _describe_source(entry or {}) + (", and may be absent" if is_optional else "")
             self._note(container, f"{name} is left alone: it {source}. To measure it: {remedy}.")
 
     def _add_unseen(self, container: Object, name: str) -> None:
-        sources = " or ".join(self._workload.unseen_sources(container))
+        sources = " or ".join(self._workload.unseen_sources(container, name))
         if name in self._options.unseen_variables:
             self._follow(container, name)
             self._note(container, f"{name} is taken to come from {sources}. If not, calls to it get 502.")
@@ -270,7 +299,7 @@ class _Planner:
             destination = f"{defined}, or else {destination}" if upstream else defined
         self._assign(container, name, route, path, destination)
 
-        if entry is None and (unseen := self._workload.unseen_sources(container)):
+        if entry is None and (unseen := self._workload.unseen_sources(container, name)):
             self._note(container, f"{name} now overrides any value that {' or '.join(unseen)} gives it.")
         elif entry and literal_value(entry) != "" and str(before).rstrip("/") != destination.rstrip("/"):
             self._note(container, f"{name} is replaced as asked. It was {before or 'set another way'}.")
@@ -286,6 +315,14 @@ class _Planner:
 
     def _note(self, container: Object, text: str) -> None:
         self.routing.notes.append(f"{container['name']}: {text}")
+
+
+def _rivals(provider: str) -> tuple[str, ...]:
+    """The variables whose URL some library would stop using once the provider's own variable is set."""
+    sdk = sdk_of(BUILTIN_ROUTES[provider].provider)
+    # Lists are Open WebUI's own variables, which the SDK's variable does not override.
+    names = tuple(each for each in sdk.variables if not _holds_list(each))
+    return (*names, AZURE_OPENAI.variable) if sdk.variable == OPENAI.variable else names
 
 
 def _holds_list(variable: str) -> bool:

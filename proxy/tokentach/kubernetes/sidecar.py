@@ -242,11 +242,14 @@ def _probe_command(path: str, port: int) -> Object:
 def security_context(workload: Workload) -> Object:
     # The user is left to the image or the pod, since OpenShift refuses a fixed one.
     pod_is_root = (workload.spec.get("securityContext") or {}).get("runAsUser") == 0
+    # `restricted` demands a profile, and OpenShift's `anyuid` refuses one. The pod shows which applies.
+    parts = (workload.spec, *workload.containers)
+    has_profile = any("seccompProfile" in (each.get("securityContext") or {}) for each in parts)
     return {
         "runAsNonRoot": True,
         **({"runAsUser": _IMAGE_USER} if pod_is_root else {}),
         "readOnlyRootFilesystem": True,
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
+        **({"seccompProfile": {"type": "RuntimeDefault"}} if has_profile else {}),
     }

@@ -67,6 +67,7 @@ class _Container(_Named, rename="camel"):
     ports: list[Object] | None = None
     volume_mounts: list[_Mount] | None = None
     resources: dict[str, Object | list[Any] | None] | None = None
+    security_context: Object | None = None
     startup_probe: _Probe | None = None
     liveness_probe: _Probe | None = None
 
@@ -132,20 +133,17 @@ class Workload:
                 return {"name": name, "valueFrom": {f"{kind}KeyRef": reference}}
         return None
 
-    def unseen_sources(self, container: Object) -> list[str]:
-        """The container's `envFrom` sources that are not in this input, as kubectl names them."""
-        return [
-            f"{kind.lower()}/{name}"
-            for kind, name, _ in env_sources(container)
-            if (kind, name) not in self.sources
-        ]
+    def unseen_sources(self, container: Object, *variables: str) -> list[str]:
+        """The container's `envFrom` sources that are not in this input, as kubectl names them.
 
-    def may_inherit(self, container: Object, name: str) -> bool:
-        """Whether an `envFrom` source that is not in this input could set the variable."""
-        return any(
-            (kind, source) not in self.sources and name.startswith(prefix) and name != prefix
-            for kind, source, prefix in env_sources(container)
-        )
+        Given variables, only those sources that could set one of them.
+        """
+        if variables:
+            places = [each for name in variables for each in reversed(key_references(container, name))]
+        else:
+            places = [*env_sources(container)]
+        unseen = (f"{kind.lower()}/{name}" for kind, name, _ in places if (kind, name) not in self.sources)
+        return list(dict.fromkeys(unseen))
 
     def mounted_file(self, container: Object, file: str) -> tuple[Object, PurePosixPath] | None:
         """How a container that starts before all others can mount this file, and its path in that mount."""
@@ -179,17 +177,24 @@ def without_kustomize_hash(name: str) -> str:
 
 def key_references(container: Object, name: str) -> list[tuple[str, str, str]]:
     """(`configMap` or `secret`, its name, the key) for whatever may set the variable, strongest first."""
-    if entry := declared_variable(container, name):
-        for kind in ("configMap", "secret"):
-            reference = _mapping((entry.get("valueFrom") or {}).get(f"{kind}KeyRef"))
-            if reference.get("name") and reference.get("key"):
-                return [(kind, str(reference["name"]), str(reference["key"]))]
-        return []
-    return [
+    inherited = [
         (kind, source, name.removeprefix(prefix))
         for kind, source, prefix in reversed([*env_sources(container)])
         if name.startswith(prefix) and name != prefix
     ]
+    if (entry := declared_variable(container, name)) is None:
+        return inherited
+    for kind in ("configMap", "secret"):
+        reference = _mapping((entry.get("valueFrom") or {}).get(f"{kind}KeyRef"))
+        if reference.get("name") and reference.get("key"):
+            # The kubelet skips an optional entry whose key is missing, which leaves what `envFrom` gave.
+            own = kind, str(reference["name"]), str(reference["key"])
+            return [own, *inherited] if is_optional_reference(entry) else [own]
+    return []
+
+
+def is_optional_reference(entry: Object | None) -> bool:
+    return any(_mapping(each).get("optional") for each in _mapping((entry or {}).get("valueFrom")).values())
 
 
 def declared_variable(container: Object, name: str) -> Object | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any, Final, NamedTuple
@@ -9,9 +10,10 @@ from typing import Any, Final, NamedTuple
 from tokentach.diagnostics import describe
 from tokentach.errors import UserError
 from tokentach.kubernetes import pod, sidecar
+from tokentach.kubernetes.changes import UNDO_ANNOTATION
 from tokentach.kubernetes.options import Options
-from tokentach.kubernetes.rerun import take_out
-from tokentach.kubernetes.settings import PREFIX, SETTINGS
+from tokentach.kubernetes.rerun import overridden_sources, take_out
+from tokentach.kubernetes.settings import PREFIX, SETTINGS, apply_settings, read_annotations
 from tokentach.kubernetes.workloads import Object, Workload, find_workloads, named
 
 # Labels in which controllers name the workload, where the pod's owner changes with each run or revision.
@@ -34,7 +36,7 @@ _HOW_TO_ROUTE: Final = (
 
 class Result(StrEnum):
     INJECTED = "injected"
-    IGNORED = "ignored"  # no labelled pod is being created, or it already has the sidecar
+    IGNORED = "ignored"  # no labelled pod is being created, or it already has this sidecar
     SKIPPED = "skipped"  # it asked for the sidecar and starts without one
     ERROR = "error"  # the same, through a fault of ours or a request that cannot be read
 
@@ -94,8 +96,8 @@ def workload_name(workload: Workload) -> str:
 
 
 def _inject(original: Object, workload: Workload, defaults: Options) -> Decision:
-    if named(workload.spec.get("initContainers"), sidecar.NAME):
-        return Decision(Result.IGNORED)
+    if present := named(workload.spec.get("initContainers"), sidecar.NAME):
+        return _upgrade(original, workload, present, defaults)
     if workload.spec.get("resources"):
         # The API server would refuse the pod if the sidecar did not fit into them.
         raise UserError("the pod has `resources` of its own. Raise them, and add the sidecar with `inject`.")
@@ -106,6 +108,35 @@ def _inject(original: Object, workload: Workload, defaults: Options) -> Decision
         return Decision(Result.SKIPPED, (), _warnings(f"no sidecar was added: {cause}", *plan.routing.notes))
     notes = [*plan.routing.notes, *pod.add_sidecar(plan)]
     return Decision(Result.INJECTED, tuple(_json_patch(original, workload.pod, "")), _warnings(*notes))
+
+
+def _upgrade(original: Object, workload: Workload, present: Object, defaults: Options) -> Decision:
+    """Gives a sidecar that the pod brought along our image. Its settings stay, as traffic depends on them."""
+    if UNDO_ANNOTATION not in workload.annotations:
+        image = present.get("image")
+        return Decision(Result.IGNORED, (), _warnings(f"the pod keeps its hand-written sidecar, {image}."))
+    if _is_as_we_would_add(workload, present, defaults):
+        return Decision(Result.IGNORED)
+    image = apply_settings(defaults, read_annotations(workload.annotations)).image or defaults.image
+    note = (
+        f"the sidecar that `inject` added runs {image}, but keeps its own settings. For the annotations "
+        "and the cluster's defaults to apply, take it out with `tokentach inject --remove`."
+    )
+    sidecar.upgrade(workload, present, image)
+    patch = tuple(_json_patch(original, workload.pod, ""))
+    warnings = _warnings(note, *overridden_sources(workload))
+    return Decision(Result.INJECTED if patch else Result.IGNORED, patch, warnings)
+
+
+def _is_as_we_would_add(workload: Workload, present: Object, defaults: Options) -> bool:
+    """True of a copy of a pod that the webhook has injected."""
+    trial = replace(workload, pod=deepcopy(workload.pod))
+    try:
+        take_out(trial, defaults)
+        pod.add_sidecar(pod.plan_pod(trial, defaults))
+    except UserError:
+        return False
+    return sidecar.includes(present, named(trial.containers, sidecar.NAME))
 
 
 def _warnings(*texts: str) -> tuple[str, ...]:

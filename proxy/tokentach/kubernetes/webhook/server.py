@@ -63,7 +63,7 @@ def admission_server(
             return web.Response(status=400, text="Expected an AdmissionReview of at most 8 MiB.\n")
         decision = decide(review.request, defaults)
         metrics.admissions.labels(decision.result).inc()
-        if decision.result is not Result.IGNORED:
+        if decision.result is not Result.IGNORED or decision.warnings:
             # The warnings go to whoever creates the pod, which is seldom a person.
             log.info("%s: %s. %s", decision.subject, decision.result, " ".join(decision.warnings))
         answer = msgspec.json.encode(_answer(review.request.get("uid"), decision))
