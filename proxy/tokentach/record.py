@@ -6,7 +6,7 @@ and a new field has a default.
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Final, Literal, get_args
+from typing import Annotated, Final, Literal, get_args
 
 import msgspec
 
@@ -31,6 +31,11 @@ SkipReason = Literal[
     "not_streamed", "no_content", "burst", "slow_client", "incomplete", "unreadable", "proxy_lag"
 ]
 Transport = Literal["http", "websocket"]
+
+# Readers take a number as an amount to add up, and anything else as one of a few values that many requests
+# share. These two marks are for the fields that are neither.
+CODE: Final = "a number that names something"
+UNIQUE: Final = "differs from one request to the next"
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -64,7 +69,7 @@ class Record(msgspec.Struct, kw_only=True):
     resent: bool = False
     reasoning: Reasoning | None = None
 
-    status: int | None = None  # what the client was sent
+    status: Annotated[int | None, CODE] = None  # what the client was sent
     outcome: Outcome
     error_type: str | None = None
     unanswered: bool = False  # it ended while overdue, so `duration_s` is a lower bound of its wait
@@ -113,11 +118,11 @@ class Record(msgspec.Struct, kw_only=True):
     in_flight: int | None = None  # this request included
     rate_limit_remaining: dict[str, float] | None = None  # the share left of each limit
     cost: float | None = None
-    request_id: str | None = None
-    response_id: str | None = None
-    trace_id: str | None = None
-    session_id: str | None = None  # the id that the client itself sent
-    fingerprint: dict[str, str] | None = None  # short hashes that link an agent's calls
+    request_id: Annotated[str | None, UNIQUE] = None
+    response_id: Annotated[str | None, UNIQUE] = None
+    trace_id: Annotated[str | None, UNIQUE] = None
+    session_id: Annotated[str | None, UNIQUE] = None  # the id that the client itself sent
+    fingerprint: Annotated[dict[str, str] | None, UNIQUE] = None  # short hashes that link an agent's calls
 
     @property
     def failure_reason(self) -> str | None:
