@@ -25,6 +25,7 @@ Outcome = Literal[
     "timeout",
     "refused",
     "shutdown",
+    "unknown",  # a response on a WebSocket whose end could not be read
 ]
 Reasoning = Literal["none", "full", "summary", "hidden"]
 SkipReason = Literal[
@@ -131,7 +132,7 @@ class Record(msgspec.Struct, kw_only=True):
 
 def is_failure(outcome: str) -> bool:
     """A caller that leaves is no failure of the provider's, unless its request was also unanswered."""
-    return outcome not in ("ok", "client_closed")
+    return outcome not in ("ok", "client_closed", "unknown")
 
 
 def failure_reason(outcome: str, status: int | None, *, unanswered: bool, stalled: bool) -> str | None:

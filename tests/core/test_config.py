@@ -48,7 +48,7 @@ def test_routes_are_added_to_the_built_in_ones_with_values_as_typed(load):
 
 def test_objectives_come_from_the_model_then_the_route_then_the_top(load):
     config = load(EXAMPLE)
-    assert config.objectives(config.routes["openai"], "m") == Objectives(1, 10)
+    assert config.objectives(config.routes["openai"], "m") == Objectives(None, 10)
     assert config.objectives(config.routes["vllm"], None) == Objectives(3, 10)
     assert config.objectives(config.routes["vllm"], "slow-thinker") == Objectives(30, 10)
 

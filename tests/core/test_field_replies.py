@@ -8,12 +8,12 @@ from pytest import approx
 from tests.support.corpus import each_field_case
 from tests.support.streams import measure, split_bytewise
 from tokentach.config.schema import Objectives
-from tokentach.measure.judgement import objective_met
 
 
 def replay(case, reads):
     path = case["path"].partition("?")[0]
     options = {"status": case["status"], "headers": case["headers"], "request": case["request"]}
+    options["objectives"] = Objectives(ttft_seconds=1)
     record = measure(reads, path, **options)
     assert measure(split_bytewise(reads), path, **options) == record
     return record
@@ -30,7 +30,6 @@ def test_a_scripted_reply_gives_its_expected_values(file):
         else:
             now += step
     record = replay(case, reads)
-    record.objective_met = objective_met(record, Objectives(ttft_seconds=1))
     assert {name: asdict(record)[name] for name in case["expect"]} == approx(case["expect"], abs=0.002)
 
 

@@ -15,13 +15,13 @@ from prometheus_client import ProcessCollector
 from prometheus_client import parser as text_parser
 from prometheus_client.openmetrics import parser as openmetrics_parser
 
-from tokentach.config.schema import LabelSettings, MetricsSettings, Objectives, Price
+from tokentach.config.schema import LabelSettings, MetricsSettings, Price
 from tokentach.export.catalogue import METRICS, PREFIX
 from tokentach.export.declaration import Level
 from tokentach.export.metrics import Metrics
 from tokentach.export.request_log import readable_line
+from tokentach.measure.cost import cost
 from tokentach.measure.gaps import Gaps
-from tokentach.measure.judgement import cost, objective_met
 from tokentach.record import Record, prompt_size
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
@@ -308,27 +308,6 @@ def test_cost():
     assert cost(record(operation="embeddings", input_tokens=1000), Price(input=2)) == 0.002
     assert cost(used, None) is None
     assert cost(record(input_tokens=1000), Price(input=2, output=10)) is None
-
-
-@pytest.mark.parametrize(
-    ("fields", "met"),
-    [
-        ({"ttft_s": 1, "output_tps": 20}, True),
-        ({"ttft_s": 0.5}, True),
-        ({"ttft_s": 1.1, "output_tps": 90}, False),
-        ({"ttft_s": 0.5, "output_tps": 19}, False),
-        ({"ttft_s": 0.5, "outcome": "truncated"}, False),
-        ({"stream": False}, None),
-        ({"outcome": "client_closed", "stream": False, "request_stream": True, "duration_s": 5}, False),
-        ({"outcome": "client_closed", "duration_s": 0.2}, None),
-        ({"outcome": "client_closed", "ttft_s": 0.2, "chunks": 9, "duration_s": 5}, None),
-        ({"outcome": "client_closed", "stream": False, "request_stream": False, "duration_s": 5}, None),
-        ({"outcome": "http_error", "stream": False, "request_stream": True, "status": 429}, False),
-        ({"outcome": "http_error", "stream": False, "request_stream": True, "status": 401}, None),
-    ],
-)
-def test_the_objective(fields, met):
-    assert objective_met(record(**fields), Objectives(1, 20)) is met
 
 
 def test_the_line_for_a_terminal_marks_estimates():

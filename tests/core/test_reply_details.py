@@ -15,7 +15,7 @@ from tests.support.streams import (
     typed,
 )
 from tokentach.config.schema import Price
-from tokentach.measure.judgement import cost
+from tokentach.measure.cost import cost
 from tokentach.wire.endpoints import find_endpoint
 
 

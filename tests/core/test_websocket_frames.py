@@ -1,8 +1,6 @@
 """Reading frames: seeded properties, what an unreadable frame costs, and memory over a long connection."""
 
 import gc
-import subprocess
-import sys
 import tracemalloc
 from random import Random
 
@@ -24,10 +22,14 @@ from tests.support.conversations import (
     Raw,
     Sender,
     converse,
+    live_audio,
+    live_end,
     realtime_end,
+    repeated,
+    response_end,
 )
 from tests.support.streams import as_json
-from tokentach.measure.turns.conversation_reader import ConversationReader
+from tokentach.measure.turns.connection_reader import ConnectionReader
 from tokentach.wire.websocket import MessageReader
 
 extensions = st.sampled_from(
@@ -121,15 +123,24 @@ def test_a_response_whose_last_event_is_unreadable_ends_when_the_next_begins():
         *answer("b", 5),
     ]
     first, second = converse(RESPONSES, script, max_bytes=2000).records
-    assert (first.outcome, first.duration_s, second.ttft_s) == ("ok", None, 1)
+    assert (first.outcome, first.duration_s, second.ttft_s) == ("unknown", None, 1)
 
 
-@pytest.mark.parametrize("message", [Raw(b"\xff\xff"), b"0" * 10_000_000], ids=["not a frame", "a bomb"])
-def test_when_no_more_frames_can_be_read_nothing_is_called_a_failure(message):
-    script = with_second_response((2.13, SERVER, message))
+def test_when_no_more_frames_can_be_read_nothing_is_called_a_failure_or_a_success():
+    script = with_second_response((2.13, SERVER, Raw(b"\xff\xff")))
     [record], outcome, _ = converse(RESPONSES, script, extensions=DEFLATE, relayed="ok")
-    assert (record.outcome, record.ttft_s, record.duration_s, record.output_tokens) == ("ok", 1, None, None)
-    assert outcome == "ok"
+    assert (record.outcome, record.failure_reason, record.ttft_s, outcome) == ("unknown", None, 1, "ok")
+    assert (record.duration_s, record.output_tokens) == (None, None)
+
+
+@pytest.mark.parametrize("extensions", ["", DEFLATE])
+@pytest.mark.parametrize("oversized", ["the message before", "the failure itself"])
+def test_a_failure_is_seen_after_or_in_a_message_past_the_limit(extensions, oversized):
+    failed = response_end("a", type="response.failed", status="failed")
+    ending = [b"0" * 3_000_000, failed] if "before" in oversized else [failed | {"pad": "x" * 3_000_000}]
+    script = [(1, CLIENT, create()), *answer("a", 2)[:5], *((3, SERVER, message) for message in ending)]
+    [record] = converse(RESPONSES, script, extensions=extensions).records
+    assert (record.outcome, record.ttft_s, record.duration_s) == ("provider_error", 1, 2)
 
 
 def test_requests_that_are_never_answered_do_not_pile_up():
@@ -139,8 +150,8 @@ def test_requests_that_are_never_answered_do_not_pile_up():
 @pytest.mark.parametrize("path", SCRIPTS)
 def test_memory_does_not_grow_with_the_number_of_responses(path):
     finished = iter(range(1000))
-    conversation = ConversationReader(
-        path, {"sec-websocket-extensions": DEFLATE}, 1 << 20, id, lambda _: next(finished)
+    conversation = ConnectionReader(
+        path, {"sec-websocket-extensions": DEFLATE}, 1 << 20, id, lambda _: next(finished), list
     )
     senders = {side: Sender(side, DEFLATE) for side in (CLIENT, SERVER)}
 
@@ -161,6 +172,10 @@ def test_memory_does_not_grow_with_the_number_of_responses(path):
     assert growth < 8000
 
 
-def test_the_library_is_loaded_only_for_a_websocket():
-    code = "import sys, tokentach.observe.conversation; sys.exit('websockets' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.mark.parametrize(("lag_s", "audio_speed"), [(0.001, pytest.approx(2)), (0.5, None)])
+def test_an_audio_speed_that_the_proxys_lag_could_have_changed_is_unknown(lag_s, audio_speed):
+    audio = repeated(live_audio(0.2), 10, 2, 0.1)
+    [record] = converse(
+        LIVE, [SETUP, (1, CLIENT, TURN), *audio, (3, SERVER, live_end())], lag_s=lag_s
+    ).records
+    assert record.audio_speed == audio_speed

@@ -52,15 +52,15 @@ BOUNDARY = [name for name in vars(GuardedObservation) if not name.startswith("_"
 def test_every_call_on_the_boundary_may_raise(start_proxy, upstream):
     """A header names the call that raises for that request."""
     patch = """
-from tokentach.observe.observer import Observer
+from tokentach.observe import guard
 def fail(*arguments): raise ValueError(arguments)
-begin = Observer.begin
-def faulty_begin(self, route, method, target, headers, *rest):
+follow_request = guard.follow_request
+def faulty(parts, route, method, target, headers, *rest):
     if headers["x-fail"] == "begin": fail(headers)
-    observation = begin(self, route, method, target, headers, *rest)
-    setattr(observation, headers["x-fail"], fail)
-    return observation
-Observer.begin = faulty_begin
+    request = follow_request(parts, route, method, target, headers, *rest)
+    setattr(request, headers["x-fail"], fail)
+    return request
+guard.follow_request = faulty
 """
     proxy = start_proxy(options={"command": with_patch(patch)}).proxy
     flood = bytes(20_000_000)

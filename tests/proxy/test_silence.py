@@ -50,6 +50,23 @@ def test_silence_mid_stream_cuts_it_visibly(caller, upstream):
     assert caller.record()["outcome"] == "timeout"
 
 
+def test_a_frozen_stream_is_stalled_while_it_lasts_and_then_one_failure(start_proxy, upstream):
+    caller = start_proxy(objectives={"stall_seconds": 0.5})
+    upstream.script = lambda served: (
+        served.begin(),
+        served.send_chunk(chat("a")),
+        served.wait_until_closed(),
+    )
+    metric = caller.proxy.metric
+    with caller.start():
+        wait_for(lambda: metric("requests_stalled", model=caller.model) == 1)
+    record = caller.record()
+    assert (record["outcome"], record["stalled"], record["objective_met"]) == ("client_closed", True, False)
+    assert record["longest_stall_s"] == pytest.approx(record["duration_s"] - record["ttft_s"], abs=1e-5)
+    assert (metric("requests_stalled"), metric("requests_overdue")) == (0, 0)
+    assert metric("requests_failed_total") == metric("requests_failed_total", reason="stalled") == 1
+
+
 def test_an_upstream_that_stops_taking_an_upload_is_a_504(shared_proxy, upstream):
     done = threading.Event()
     upstream.script = lambda served: done.wait(TIMEOUT_S)

@@ -65,17 +65,27 @@ def test_huge_bodies_pass_within_the_memory_cap(start_proxy, upstream):
     assert peak_mib(caller.proxy) < 256
 
 
-def test_the_budget_for_inspection_is_shared_and_given_back(start_proxy, upstream):
+def test_an_unfinished_upload_gives_way_when_the_budget_for_inspection_is_short(start_proxy, upstream):
     caller = start_proxy(limits={"inspect_total_bytes": 1_500_000})
     body = as_json(chat_request(caller.model, MEGABYTE.decode()))
-    upstream.script = lambda served: served.stream([chat("a"), chat_end(1)])
+    received = threading.Event()
+
+    def script(served):
+        served.file.read(len(body) - 1)
+        received.set()
+        served.file.read(1)
+        served.headers["content-length"] = 0
+        served.stream([chat("a"), chat_end(1)])
+
+    upstream.script = script
     with Client(caller.proxy.port) as first:
         first.request(f"/up{CHAT}", body[:-1], headers={"Content-Length": len(body)})
-        wait_for(lambda: upstream.request_lines)
+        assert received.wait(TIMEOUT_S)
         assert call(caller.proxy.port, f"/up{CHAT}", body).status == 200
+        assert caller.record()["tools"] is False
         first.send(body[-1:])
         assert first.status() == 200
-    assert {record["tools"] for record in caller.records(2)} == {False, None}
+    assert caller.records(2)[1]["tools"] is None
     call(caller.proxy.port, f"/up{CHAT}", body)
     assert caller.records(3)[2]["tools"] is False
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from pytest import approx
 
 from tests.support.streams import as_json
-from tokentach.measure.turns.conversation_reader import ConversationReader
+from tokentach.measure.turns.connection_reader import ConnectionReader
 from tokentach.record import Record
 
 RESPONSES = "/v1/responses"
@@ -78,17 +78,19 @@ class Measured(NamedTuple):
     error_type: str | None
 
 
-def converse(path, script, *, relayed="client_closed", extensions="", random=None, max_bytes=1 << 20):
+def converse(
+    path, script, *, relayed="client_closed", extensions="", random=None, max_bytes=1 << 20, lag_s=None
+):
     """`script` is (time, sender, message). The connection ends a second after its last message."""
     records, started = [], []
 
     def finish(turn):
         started.remove(turn)
-        records.append(Record(time=str(turn.started_at), outcome="ok"))
+        records.append(Record(time=str(turn.started_at), outcome="ok", lag_s=lag_s))
         turn.fill(records[-1])
 
-    conversation = ConversationReader(
-        path, {"sec-websocket-extensions": extensions}, max_bytes, started.append, finish
+    conversation = ConnectionReader(
+        path, {"sec-websocket-extensions": extensions}, max_bytes, started.append, finish, lambda: None
     )
     senders = {side: Sender(side, extensions, random) for side in (CLIENT, SERVER)}
     for at, side, message in script:

@@ -9,10 +9,17 @@ import heapq
 from dataclasses import replace
 from random import Random
 
-from deploy.compose.history.traffic import LARGE, OBJECTIVES, SMALL, Conditions, Model, Request, simulate
+from deploy.compose.history.traffic import (
+    LARGE,
+    SMALL,
+    Conditions,
+    Model,
+    Request,
+    judge,
+    simulate,
+)
 from tests.support.planted import Run, Service, at, burst, quiet_then_busy
 from tokentach.export import catalogue
-from tokentach.measure.judgement import objective_met
 from tokentach.record import Record, format_time
 
 HANG_BEGINS = at(0, 20)
@@ -162,7 +169,7 @@ def through_a_server(name, arrivals, hours, slots):
             duration_s=duration,
             output_tps=40.0,
         )
-        record.objective_met = objective_met(record, OBJECTIVES)
+        judge(record)
         requests.append(Request(began, record))
     return Service(name, Conditions(0), {}, hours=hours, extra=requests)
 

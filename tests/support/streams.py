@@ -5,6 +5,8 @@ import json
 import struct
 import zlib
 
+from tokentach.measure.evidence import delivery_of, progress_of
+from tokentach.measure.judgement import Judge
 from tokentach.measure.meter import Meter
 from tokentach.record import Record
 from tokentach.wire.endpoints import find_endpoint
@@ -104,7 +106,12 @@ def measure(
     slow_client=False,
     max_bytes=16 << 20,
     count_tokens=None,
+    ended_at=None,
+    objectives=None,
+    judge=None,
+    lag_s=None,
 ):
+    """With `objectives`, the record is judged too: by `judge`, or else by one that has learnt nothing."""
     endpoint = find_endpoint("POST", path)
     meter = Meter(endpoint, max_bytes)
     meter.read_request(as_json(chat_request() if request is None else request))
@@ -121,7 +128,12 @@ def measure(
         dialect=endpoint.dialect.name,
         status=status,
         outcome="http_error" if status >= 300 else relayed,
-        duration_s=reads[-1][0] if reads else 0,
+        duration_s=ended_at or (reads[-1][0] if reads else 0),
+        lag_s=lag_s,
     )
     meter.fill(record, slow_client=slow_client)
+    if objectives:
+        record.route = "r"
+        evidence = (progress_of(meter), delivery_of(meter, record))
+        (judge or Judge()).conclude(record, objectives, *evidence, record.duration_s)
     return record

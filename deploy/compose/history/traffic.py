@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from random import Random
 
 from tokentach.config.schema import Objectives, Price
-from tokentach.measure import judgement
+from tokentach.measure.cost import cost
+from tokentach.measure.evidence import Delivery, Progress, Silence
+from tokentach.measure.judgement import Judge
 from tokentach.record import Record, format_time
 
 PROVIDER = "simulated"
@@ -88,13 +90,17 @@ def simulate(
             for retry in (False, True):
                 record = _answer(model, conditions, random)
                 record.time, record.route, record.retry = format_time(began), route, retry
-                record.unanswered = record.status is None and Request(began, record).overdue is not None
-                record.objective_met = judgement.objective_met(record, OBJECTIVES)
-                record.cost = judgement.cost(record, model.price)
+                judge(record)
+                record.cost = cost(record, model.price)
                 yield Request(began, record)
                 if record.status != 429:
                     break
                 began += 1
+
+
+def judge(record: Record) -> None:
+    progress = Progress(bool(record.request_stream), None if record.status else Silence.BEFORE_CONTENT)
+    Judge().conclude(record, OBJECTIVES, progress, Delivery(), record.duration_s or 0)
 
 
 def _answer(model: Model, conditions: Conditions, random: Random) -> Record:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from tokentach.config.address import Address
 from tokentach.config.convert import BOOLEANS, BadSetting, KeyPath, convert
@@ -22,8 +22,6 @@ from tokentach.config.sources import Layer, Origin, Sources
 
 # The key that a flag sets, its value, and the flag as typed.
 Flag = tuple[KeyPath, Any, str]
-
-_DEFAULT_OBJECTIVES: Final = Objectives(ttft_seconds=1, output_tps=20)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +40,9 @@ class Config:
 
     def objectives(self, route: Route, model: str | None) -> Objectives:
         of_model = self.settings.models.get(model or "", ModelSettings()).objectives
-        layers = (of_model, route.settings.objectives, self.settings.objectives, _DEFAULT_OBJECTIVES)
+        layers = (of_model, route.settings.objectives, self.settings.objectives)
         return Objectives(
-            next(layer.ttft_seconds for layer in layers if layer.ttft_seconds),
-            next(layer.output_tps for layer in layers if layer.output_tps),
-            next((layer.reply_seconds for layer in layers if layer.reply_seconds), None),
+            *(first or second or third for first, second, third in zip(*map(astuple, layers), strict=True))
         )
 
     def traffic_url(self, address: Address) -> str:

@@ -21,7 +21,10 @@ def _ten_per_decade(low: float, high: float) -> list[float]:
 
 
 class Objectives(Struct, frozen=True):
-    """A field that is None is inherited: from the model, then the route, then the top level."""
+    """A field that is None is inherited: from the model, then the route, then the top level.
+
+    Where none sets it, the default in `measure.judgement` applies, which follows the work asked.
+    """
 
     ttft_seconds: Positive | None = None
     output_tps: Positive | None = None
@@ -86,7 +89,7 @@ class Limits(Struct, frozen=True):
     header_bytes: Count = 64 * 1024
     header_count: Count = 256
     inspect_bytes: Count = 16 * MIB
-    inspect_total_bytes: Count = 64 * MIB
+    inspect_total_bytes: Count = 192 * MIB
     connect_seconds: Positive = 10
     connection_age_seconds: Positive = 300
     upstream_silence_seconds: Positive = 15 * 60

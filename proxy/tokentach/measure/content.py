@@ -9,7 +9,7 @@ from typing import Final
 
 from tokentach.measure.content_timing import ContentTiming
 from tokentach.measure.gaps import GAP_BOUNDS, Gaps
-from tokentach.measure.token_estimate import TokenEstimate
+from tokentach.measure.token_estimate import SLICE_CHARS, TokenEstimate
 from tokentach.wire.pieces import (
     EMPTY_DELTA,
     ENCRYPTED_REASONING,
@@ -55,11 +55,12 @@ class AnswerText(TokenEstimate):
     def _add(self, text: str) -> None:
         super()._add(text)
         if len(self._head) < _LONGEST_TAG:
-            self._head = (self._head + text).lstrip()[:_LONGEST_TAG]
-        text = self._tail + text
-        self._tail = text[-_LONGEST_TAG:]
-        if "/" in text:
-            self._has_ending |= any(tag in text for tag in _THINKING_ENDINGS)
+            self._head = (self._head + text[:SLICE_CHARS]).lstrip()[:_LONGEST_TAG]
+        # A text can be megabytes long, so only its ends are copied.
+        seam = self._tail + text[:_LONGEST_TAG]
+        self._tail = (self._tail + text[-_LONGEST_TAG:])[-_LONGEST_TAG:]
+        if "/" in text or "/" in seam:
+            self._has_ending |= any(tag in text or tag in seam for tag in _THINKING_ENDINGS)
 
 
 class Content:
@@ -82,6 +83,8 @@ class Content:
         self.has_unreadable_parts = False
         self._events_before_unreadable = 0
         self.last_at = 0.0
+        self.last_kind: PieceKind | None = None  # of the latest content, or of a pause that followed it
+        self.longest_gap = 0.0  # between contents, pauses included
 
     def add(self, at: float, event: Event) -> None:
         """Runs for every token."""
@@ -91,7 +94,7 @@ class Content:
                 self.text_chars += len(text)
             elif kind is REASONING:
                 self._add_reasoning(at, choice, text)
-                carried_content = True
+                carried_content, self.last_kind = True, kind
                 continue
             elif kind is MEDIA:
                 self.has_media = True
@@ -99,7 +102,7 @@ class Content:
                 self._add_textless(at, kind, choice)
                 carried_content |= kind is TEXTLESS_TOKEN
                 continue
-            carried_content = True
+            carried_content, self.last_kind = True, kind
             # After an unreadable part, this may not be the first.
             if self.first_answer_at is None and not self.has_unreadable_parts:
                 self.first_answer_at = at
@@ -114,6 +117,8 @@ class Content:
         elif gap := at - self.last_at:
             self.gaps.counts[bisect_left(GAP_BOUNDS, gap)] += 1
             self.gaps.total += gap
+            if gap > self.longest_gap:
+                self.longest_gap = gap
         self.events += 1
         self.last_at = at
 
@@ -137,6 +142,8 @@ class Content:
         self.answer.pause(choice)
 
     def _add_textless(self, at: float, kind: PieceKind, choice: int) -> None:
+        if kind is not EMPTY_DELTA:
+            self.last_kind = kind
         if kind is UNREADABLE:
             self.note_unreadable_part()
         elif kind is HIDDEN_REASONING or kind is ENCRYPTED_REASONING:

@@ -55,25 +55,25 @@ class Meter:
         self._endpoint = endpoint
         self._max_bytes = max_bytes
         self._request_is_read = False
-        self._prompt: TokenEstimate | None = None
-        self._reply: Reply | None = None
+        self.prompt: TokenEstimate | None = None
+        self.reply: Reply | None = None
         self._reader: ReplyReader | None = None  # the same object, where the reply is an HTTP body
         self._first_chunk_at: float | None = None
         self._last_read_at = 0.0
 
     def read_request(self, body: bytes, content_encoding: str = "") -> None:
         """Raises Unreadable for a body that is not a JSON object."""
-        unreported = self._reply is None or (self._reply.successful and not self._reply.facts.total_input)
+        unreported = self.reply is None or (self.reply.successful and not self.reply.facts.total_input)
         self.request, prompt = read_request(
             self._endpoint, body, content_encoding, self._max_bytes, with_prompt=unreported
         )
-        self._prompt = TokenEstimate.of_prompt(prompt) if prompt else None
+        self.prompt = TokenEstimate.of_prompt(prompt) if prompt else None
         self._adopt_request()
 
     def read_scanned(self, scanner: ModelScanner) -> None:
         """In place of `read_request`, for a body too large to keep. The scanner has had all of it."""
         model, stream = scanner.finish()
-        self.request = from_scan(self._endpoint, model, stream)
+        self.request = from_scan(self._endpoint, model, stream, scanner.size)
         if model:
             self._adopt_request()
 
@@ -84,8 +84,8 @@ class Meter:
 
     def begin_events(self) -> Reply:
         """Starts a stream that the caller decodes. It notes what it learns in the returned object."""
-        self._reply = Reply()
-        return self._reply
+        self.reply = Reply()
+        return self.reply
 
     def add_event(self, at: float, event: Event) -> None:
         if self._first_chunk_at is None and not self.content.has_unreadable_parts:
@@ -93,7 +93,7 @@ class Meter:
         self.content.add(at, event)
 
     def begin_reply(self, status: int, headers: Mapping[str, str]) -> None:
-        self._reply = self._reader = ReplyReader(self._endpoint, status, headers, self._max_bytes)
+        self.reply = self._reader = ReplyReader(self._endpoint, status, headers, self._max_bytes)
         self.reading = True
 
     def feed(self, at: float, data: bytes) -> None:
@@ -101,11 +101,7 @@ class Meter:
             pass
 
     def feed_in_steps(self, reads: list[tuple[float, bytes]]) -> Iterator[None]:
-        """Yields after each slice's worth of work, so that the caller can let other streams run.
-
-        A smaller batch is parsed whole. Were it not, a request whose first token still waits in it could be
-        judged overdue.
-        """
+        """Yields after each slice's worth of work, so that the caller can let other streams run."""
         reader = self._reader
         if reader is None or not self.reading or not reads:
             return
@@ -165,9 +161,9 @@ class Meter:
     @property
     def answer_is_whole(self) -> bool:
         """The stream's terminal event has come, or a finish reason for every choice."""
-        if self._reply is None or not self._reply.stream:
+        if self.reply is None or not self.reply.stream:
             return False
-        facts = self._reply.facts
+        facts = self.reply.facts
         finished = facts.finish_reasons.keys()
         if facts.ended or len(finished) < max(self.request.choices, 1):
             return facts.ended
@@ -185,17 +181,17 @@ class Meter:
 
     def texts_to_count(self) -> list[TokenEstimate]:
         """The texts whose estimates the record will use, so the only ones worth a tokenizer's time."""
-        reply, content = self._reply, self.content
+        reply, content = self.reply, self.content
         if reply is None or not reply.successful:
             return []
-        texts = [self._prompt] if self._prompt and not reply.facts.total_input else []
+        texts = [self.prompt] if self.prompt and not reply.facts.total_input else []
         if self._output_may_be_unreported(reply):
             return [*texts, content.answer_text, content.reasoning_text]
-        if reply.stream and (counted := self._counted(reply.facts)).trusted_tokens is None:
+        if reply.stream and (counted := self.counted(reply.facts)).trusted_tokens is None:
             return [*texts, *counted.texts]
         return texts
 
-    def _counted(self, facts: Facts) -> Counted:
+    def counted(self, facts: Facts) -> Counted:
         if self._has_one_choice(facts):
             self.content.merge_choices()
         return select_counted(self.content, facts)
@@ -206,7 +202,7 @@ class Meter:
         record.request_stream = self.request.stream
         record.tools = self.request.tools
         generates = self._endpoint.operation != "embeddings"
-        if reply := self._reply:
+        if reply := self.reply:
             record.outcome = decide_outcome(record.outcome, self._summary(reply))
             self._fill_facts(record, reply)
             if not reply.facts.is_generation:
@@ -273,8 +269,8 @@ class Meter:
             input_unreported = not record.input_tokens
         else:
             input_unreported = record.input_tokens is None and not reply.facts.failed
-        if input_unreported and self._prompt:
-            record.input_tokens = max(self._prompt.tokens, record.cached_input_tokens or 0)
+        if input_unreported and self.prompt:
+            record.input_tokens = max(self.prompt.tokens, record.cached_input_tokens or 0)
             record.input_estimated = True
         if generates and self._output_may_be_unreported(reply) and not content.has_unreadable_parts:
             estimate = content.answer_text.tokens + content.reasoning_text.tokens + content.textless_tokens
@@ -298,13 +294,13 @@ class Meter:
         if not content.has_unreadable_parts:
             record.chunks = content.events
             if not slow_client:
-                timing = self._counted(reply.facts).timing
+                timing = self.counted(reply.facts).timing
                 record.longest_stall_s = seconds(timing.longest_stall)
                 record.longest_stall_at_s = seconds(timing.longest_stall_at)
 
     def _fill_speed(self, record: Record, slow_client: bool) -> SkipReason | None:
         """Returns why there is no speed, if there is none."""
-        if record.outcome != "ok" or self._reply is None:
+        if record.outcome != "ok" or self.reply is None:
             return "slow_client" if slow_client and record.stream else "incomplete"
         if not record.stream:
             return "not_streamed"
@@ -312,7 +308,7 @@ class Meter:
             return "slow_client"
         if self.content.has_unreadable_parts:
             return "unreadable"
-        counted = self._counted(self._reply.facts)
+        counted = self.counted(self.reply.facts)
         if not counted.timing.windows:
             return "no_content"
         speed = measure_speed(counted)

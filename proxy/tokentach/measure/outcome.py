@@ -24,7 +24,6 @@ class Ending(NamedTuple):
     cause: Cause
     error_type: str | None = None
     own_status: int | None = None  # of the proxy's own error, which is sent only if no reply has begun
-    slow_client: bool = False
 
 
 _OUTCOMES: Final[dict[Cause, Outcome]] = {

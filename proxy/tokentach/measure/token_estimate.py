@@ -14,7 +14,11 @@ CountTokens = Callable[[str], int]
 
 
 def utf8_length(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+    if text.isascii():
+        return len(text)
+    # In slices, because encoding first sets aside four bytes for every character.
+    slices = (text[start : start + SLICE_CHARS] for start in range(0, len(text), SLICE_CHARS))
+    return sum(len(part.encode(errors="replace")) for part in slices)
 
 
 def tokens_from_characters(text: str) -> float:

@@ -1,16 +1,27 @@
 """The reads of one reply, or of one WebSocket, that have been forwarded and not yet parsed.
 
 Every read has its timestamp, so parsing can wait. In batches it runs with warm caches and costs far less.
+Both the memory and the work that a reply can take are bounded. Past either, the rest of it is not read.
 """
 
-from collections.abc import Iterator
-from time import perf_counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from time import perf_counter, thread_time
 from typing import Final, Generic, Protocol, TypeVar
 
-from tokentach.resources.budget import Budget, Reservation
+from tokentach.observe.parts import MeasuringParts
+from tokentach.resources.budget import Reservation
 
-BATCH_BYTES: Final = 32 * 1024
-_TURN_S: Final = 0.001  # how long one reply may keep the event loop
+BYTES_PER_READ: Final = 128  # what keeping a read takes, apart from its data
+_BATCH_BYTES: Final = 32 * 1024
+# A fast download outruns the steps that the scheduler gives it, so past this each read pays for one.
+_URGENT_BYTES: Final = 1024 * 1024
+_STEP_S: Final = 0.001  # how long one reply may keep the event loop
+
+# A few bytes can be made to cost seconds, by compressing a flood of tiny events. Real replies take about a
+# tenth of this for each byte received.
+_CPU_S_PER_BYTE: Final = 0.25e-6
+_CPU_S_TO_BEGIN_WITH: Final = 0.3
 
 _Read = TypeVar("_Read")
 
@@ -28,58 +39,92 @@ class Parser(Protocol[_Read]):
 
 
 class Backlog(Generic[_Read]):
+    """The owner appends to `reads` and takes their size off `room`, which spares a call for every chunk."""
+
     __slots__ = (
         "_bytes_in_steps",
+        "_cpu_left_s",
         "_max_bytes",
         "_parser",
+        "_parts",
         "_reservation",
         "_steps",
         "reads",
-        "waiting_bytes",
+        "room",
     )
 
-    def __init__(self, parser: Parser[_Read], budget: Budget, max_bytes: int) -> None:
-        # Added to directly, and always the same list, as the relay may hold it as its inbox. The few small
-        # reads that come that way are not counted in `waiting_bytes`.
+    def __init__(self, parser: Parser[_Read], parts: MeasuringParts, max_bytes: int) -> None:
         self.reads: list[_Read] = []
-        self.waiting_bytes = 0
+        self.room = _BATCH_BYTES  # below 0, the owner calls `parse_soon`
         self._parser = parser
-        self._reservation = Reservation(budget)
+        self._parts = parts
+        self._reservation = Reservation(parts.budget)
         self._max_bytes = max_bytes
         self._steps: Iterator[None] | None = None
         self._bytes_in_steps = 0
+        self._cpu_left_s = _CPU_S_TO_BEGIN_WITH
 
-    def work(self) -> bool:
-        """Parses for one turn. True if that caught up."""
-        caught_up = self._parse_until(perf_counter() + _TURN_S)
-        self.charge_to_budget()
-        return caught_up
+    def parse_soon(self) -> None:
+        if self._unparsed_bytes > _URGENT_BYTES:
+            self.parse()
+        else:
+            self._charge_memory()
+            self._parts.scheduler.next_step.add(self.parse)
 
-    def charge_to_budget(self) -> None:
-        """If the budget cannot cover what waits, the rest of the reply is not read."""
-        unparsed = self.waiting_bytes + self._bytes_in_steps
-        wanted = unparsed + self._parser.buffered_bytes
-        if not (self._parser.reading and unparsed <= self._max_bytes and self._reservation.resize(wanted)):
-            self.abandon()
+    def parse(self) -> bool:
+        """Parses for one step, and asks for another if that did not catch up. True if it did."""
+        if not (self.reads or self._steps):
+            return True
+        if not (self._max_bytes and self._parser.reading):
+            self._stop()
+            return True
+        self.contained(self._step)
+        if self._steps:
+            self._parts.scheduler.next_step.add(self.parse)
+        return self._steps is None
 
-    def abandon(self) -> None:
-        self._parser.stop_reading()
-        self.release()
+    def contained(self, reading: Callable[[], None]) -> None:
+        """A fault in reading the reply costs the rest of it."""
+        try:
+            reading()
+        except Exception as error:
+            self._parts.report("reply", error)
+            with suppress(Exception):  # stopping finishes a WebSocket's turns, which may be what failed
+                self._stop()
 
     def release(self) -> None:
         self.reads.clear()
-        self._steps = None
-        self.waiting_bytes = self._bytes_in_steps = 0
+        self._steps, self._bytes_in_steps, self.room = None, 0, _BATCH_BYTES
         self._reservation.resize(0)
 
-    def _parse_until(self, deadline: float) -> bool:
+    @property
+    def _unparsed_bytes(self) -> int:
+        return _BATCH_BYTES - self.room + self._bytes_in_steps
+
+    def _step(self) -> None:
+        deadline, cpu_before = perf_counter() + _STEP_S, thread_time()
         while self._steps or self.reads:
             if self._steps is None:
-                self._steps = self._parser.feed_in_steps(self.reads.copy())
-                self.reads.clear()
-                self._bytes_in_steps, self.waiting_bytes = self.waiting_bytes, 0
+                self._steps = self._parser.feed_in_steps(self.reads)
+                self.reads, self._bytes_in_steps, self.room = [], _BATCH_BYTES - self.room, _BATCH_BYTES
+                self._cpu_left_s += self._bytes_in_steps * _CPU_S_PER_BYTE
             for _ in self._steps:
                 if perf_counter() > deadline:
-                    return False
+                    # Only full steps count. Short ones are mostly the cost of cold caches, and harm no one.
+                    self._cpu_left_s -= thread_time() - cpu_before
+                    self._charge_memory()
+                    return
             self._steps, self._bytes_in_steps = None, 0
-        return True
+        self._charge_memory()
+
+    def _charge_memory(self) -> None:
+        unparsed = self._unparsed_bytes
+        wanted = unparsed + self._parser.buffered_bytes
+        self._parts.budget.make_room(wanted - self._reservation.size)
+        is_within_limits = self._cpu_left_s > 0 and unparsed <= max(self._max_bytes, 2 * _URGENT_BYTES)
+        if not (self._parser.reading and is_within_limits and self._reservation.resize(wanted)):
+            self._stop()
+
+    def _stop(self) -> None:
+        self.release()
+        self._parser.stop_reading()

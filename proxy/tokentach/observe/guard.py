@@ -1,112 +1,111 @@
 """The one entrance to measuring. The relay knows nothing else of it, and no exception comes back out.
 
 A fault that reaches this far leaves the request's state unknown, so its record is given up.
-Times are readings of `time.perf_counter`. Headers must find names in lower case.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Final
 
 from tokentach.config.routes import Route
 from tokentach.measure.outcome import Ending
-from tokentach.observe.faults import ReportFault
-from tokentach.observe.observation import INBOX_READS, Inbox, Observation
+from tokentach.observe.dispatch import follow_request
+from tokentach.observe.parts import MeasuringParts
+from tokentach.observe.phases import Phases
 
-__all__ = ["INBOX_READS", "GuardedObservation", "GuardedObserver", "Inbox"]
-
-
-class Begin(Protocol):
-    def __call__(
-        self,
-        route: Route | None,
-        method: str,
-        target: str,
-        headers: Mapping[str, str],
-        started_at: float,
-        body_length: int | None,
-    ) -> Observation: ...
-
-
-class GuardedObservation:
-    """What the relay tells measuring about one request. `Observation` describes each call."""
-
-    __slots__ = ("_observation", "_report")
-
-    def __init__(self, observation: Observation | None, report: ReportFault) -> None:
-        self._observation = observation
-        self._report = report
-
-    def add_request_bytes(self, data: bytes, done: bool) -> None:
-        self._call("add_request_bytes", data, done)
-
-    def connected(self, connect_s: float) -> None:
-        self._call("connected", connect_s)
-
-    def note_resent(self) -> None:
-        self._call("note_resent")
-
-    def request_sent(self) -> None:
-        self._call("request_sent")
-
-    def begin_reply(self, first_byte_at: float, status: int, headers: Mapping[str, str]) -> None:
-        self._call("begin_reply", first_byte_at, status, headers)
-
-    def add_read(self, now: float, data: bytes) -> None:
-        self._call("add_read", now, data)
-
-    def inbox(self) -> Inbox | None:
-        inbox: Inbox | None = self._call("inbox")
-        return inbox
-
-    def add_client_frames(self, now: float, data: bytes) -> None:
-        self._call("add_client_frames", now, data)
-
-    def note_client_blocked(self, now: float, blocked: bool) -> None:
-        self._call("note_client_blocked", now, blocked)
-
-    def answer_is_whole(self) -> bool:
-        return bool(self._call("answer_is_whole"))
-
-    def end(self, ended_at: float, ending: Ending) -> None:
-        self._call("end", ended_at, ending)
-
-    def _call(self, name: str, *arguments: Any) -> Any:
-        if observation := self._observation:
-            try:
-                method: Callable[..., Any] = getattr(observation, name)
-                return method(*arguments)
-            except Exception as error:
-                self._give_up(observation, error)
-        return None
-
-    def _give_up(self, observation: Observation, error: Exception) -> None:
-        self._observation = None
-        with suppress(Exception):
-            self._report("observer", error)
-        with suppress(Exception):
-            observation.abandon()
+_IGNORED: Final = Phases()
 
 
 class GuardedObserver:
-    def __init__(self, begin: Begin, report: ReportFault) -> None:
-        self._begin = begin
-        self._report = report
+    def __init__(self, parts: MeasuringParts) -> None:
+        self._parts = parts
 
     def begin(
-        self,
-        route: Route | None,
-        method: str,
-        target: str,
-        headers: Mapping[str, str],
-        started_at: float,
-        body_length: int | None,
-    ) -> GuardedObservation:
-        """`target` is the upstream's, with its query. `body_length` is None for a chunked body."""
-        observation = None
+        self, route: Route | None, method: str, target: str, headers: Mapping[str, str], started_at: float
+    ) -> "GuardedObservation":
+        """`target` is the upstream's, with its query."""
         try:
-            observation = self._begin(route, method, target, headers, started_at, body_length)
+            request = follow_request(self._parts, route, method, target, headers, started_at)
         except Exception as error:
+            request = _IGNORED
             with suppress(Exception):
-                self._report("observer", error)
-        return GuardedObservation(observation, self._report)
+                self._parts.report("observer", error)
+        return GuardedObservation(request, self._parts)
+
+
+class GuardedObservation(Phases):
+    """Passes each phase of one request on to whatever follows it."""
+
+    __slots__ = ("_parts", "_request")
+
+    def __init__(self, request: Phases, parts: MeasuringParts) -> None:
+        self._request = request
+        self._parts = parts
+
+    def add_request_bytes(self, data: bytes, done: bool) -> None:
+        try:
+            self._request.add_request_bytes(data, done)
+        except Exception as error:
+            self._give_up(error)
+
+    def connected(self, connect_s: float) -> None:
+        try:
+            self._request.connected(connect_s)
+        except Exception as error:
+            self._give_up(error)
+
+    def note_resent(self) -> None:
+        try:
+            self._request.note_resent()
+        except Exception as error:
+            self._give_up(error)
+
+    def request_sent(self) -> None:
+        try:
+            self._request.request_sent()
+        except Exception as error:
+            self._give_up(error)
+
+    def begin_reply(self, first_byte_at: float, status: int, headers: Mapping[str, str]) -> None:
+        try:
+            self._request.begin_reply(first_byte_at, status, headers)
+        except Exception as error:
+            self._give_up(error)
+
+    def add_read(self, now: float, data: bytes) -> None:
+        try:
+            self._request.add_read(now, data)
+        except Exception as error:
+            self._give_up(error)
+
+    def add_client_frames(self, now: float, data: bytes) -> None:
+        try:
+            self._request.add_client_frames(now, data)
+        except Exception as error:
+            self._give_up(error)
+
+    def note_client_blocked(self, now: float, blocked: bool) -> None:
+        try:
+            self._request.note_client_blocked(now, blocked)
+        except Exception as error:
+            self._give_up(error)
+
+    def answer_is_whole(self) -> bool:
+        try:
+            return self._request.answer_is_whole()
+        except Exception as error:
+            self._give_up(error)
+            return False
+
+    def end(self, ended_at: float, ending: Ending) -> None:
+        try:
+            self._request.end(ended_at, ending)
+        except Exception as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        request, self._request = self._request, _IGNORED
+        with suppress(Exception):
+            self._parts.report("observer", error)
+        with suppress(Exception):
+            request.abandon()

@@ -12,15 +12,19 @@ from yarl import URL
 
 from tokentach.config.load import Config
 from tokentach.config.routes import Route
+from tokentach.config.schema import Objectives
 from tokentach.export.metrics import ModelSeries
 from tokentach.export.sink import Finished
 from tokentach.export.telemetry import Telemetry
-from tokentach.measure.judgement import cost, objective_met, overdue_after
-from tokentach.measure.lag import NOTICEABLE_S, discount_lag
+from tokentach.measure.cost import cost
+from tokentach.measure.evidence import Progress, delivery_of
+from tokentach.measure.gaps import Gaps
+from tokentach.measure.judgement import Judge, Trouble
+from tokentach.measure.lag_discount import NOTICEABLE_S, discount_lag
 from tokentach.measure.meter import Meter, seconds
 from tokentach.observe.faults import ReportFault
 from tokentach.observe.headers import HeaderReader
-from tokentach.record import GENERATION_OPERATIONS, Operation, Record, format_time
+from tokentach.record import Operation, Record, format_time
 from tokentach.resources.loop_lag import LagMonitor
 
 _FIRST_ARRIVAL_S: Final = 0.006  # the most by which a plain stream's window opens after its first content
@@ -38,7 +42,9 @@ class OpenRecord:
     in_flight: bool = True
     tokens_counted_live: int = 0
     live_series: ModelSeries | None = None
-    overdue_series: ModelSeries | None = None  # set while it counts as overdue
+    trouble: tuple[Trouble, ModelSeries] | None = None  # with the series whose gauge shows it
+    gaps: Gaps | None = None
+    started_ns: int = 0  # since the epoch
 
 
 @lru_cache(maxsize=256)
@@ -46,8 +52,18 @@ def _host_and_port(url: URL) -> str:
     return f"{url.host_subcomponent}:{url.port}"
 
 
+def _objectives(opened: OpenRecord) -> Objectives:
+    return (
+        opened.config.objectives(opened.route, opened.record.request_model) if opened.route else Objectives()
+    )
+
+
+def _move_gauge(trouble: Trouble, series: ModelSeries, change: int) -> None:
+    (series.add_overdue if trouble is Trouble.OVERDUE else series.add_stalled)(change)
+
+
 class Recorder:
-    """The life of a record is `open`, any number of `follow`, `close`, and then `publish` or `abandon`."""
+    """The life of a record is `open`, `follow` at each tick, `close`, `judge`, and `publish` or `abandon`."""
 
     def __init__(self, config: Config, telemetry: Telemetry, lag: LagMonitor, report: ReportFault) -> None:
         self.config = config
@@ -57,6 +73,7 @@ class Recorder:
         self._lag = lag
         self._report = report
         self._headers = HeaderReader(config.settings)
+        self._judge = Judge()
         self._in_flight: Counter[tuple[str, str]] = Counter()
 
     def open(
@@ -98,25 +115,14 @@ class Recorder:
         opened.record.status, opened.record.first_byte_s = status, seconds(at - opened.started_at)
         self._headers.read_reply(opened.record, headers)
 
-    def follow(self, opened: OpenRecord, model: str | None, tokens_so_far: int, *, overdue: bool) -> None:
-        """Keeps the token counter and the gauge of overdue requests current, for a request in flight."""
-        opened.record.request_model = model
+    def follow(self, opened: OpenRecord, tokens_so_far: int, progress: Progress, now_s: float) -> None:
+        """Keeps the token counter and the gauges of overdue and stalled requests current."""
         if tokens_so_far > opened.tokens_counted_live:
             opened.live_series = opened.live_series or self._metrics.series_of(opened.record)
             opened.live_series.add_output_tokens(tokens_so_far - opened.tokens_counted_live)
             opened.tokens_counted_live = tokens_so_far
-        self._set_overdue(opened, overdue)
-
-    def is_past_limit(self, opened: OpenRecord, model: str | None, *, stream: bool) -> bool:
-        """Whether a generation has waited too long for its first content, the proxy's own delay aside."""
-        record = opened.record
-        if opened.route is None or record.operation not in GENERATION_OPERATIONS:
-            return False
-        if opened.in_flight:
-            waited = perf_counter() - opened.started_at - self._lag_so_far(opened)
-        else:
-            waited = (record.duration_s or 0) - (record.lag_s or 0)
-        return waited > overdue_after(opened.config.objectives(opened.route, model), stream=stream)
+        until_s = now_s - self._lag_so_far(opened)
+        self._set_trouble(opened, self._judge.trouble(opened.record, _objectives(opened), progress, until_s))
 
     def close(self, opened: OpenRecord) -> None:
         """The request has ended, though its record may still have to be filled in."""
@@ -124,24 +130,29 @@ class Recorder:
             opened.in_flight = False
             if opened.route:
                 self._move_in_flight(opened.route, -1)
-            self._set_overdue(opened, False)
+            self._set_trouble(opened, None)
             opened.record.lag_s = seconds(self._lag_so_far(opened))
+            opened.started_ns = time.time_ns() - round((perf_counter() - opened.started_at) * 1e9)
+            opened.record.time = format_time(opened.started_ns / 1e9)
 
-    def publish(self, opened: OpenRecord, meter: Meter | None) -> None:
-        """`meter` has filled the record. Each sink fails alone."""
+    def judge(self, opened: OpenRecord, meter: Meter, progress: Progress, ended_s: float) -> None:
+        """`meter` has filled the record. `ended_s` is on the meter's clock."""
+        record, prices = opened.record, opened.config.settings.prices
+        first_content_at = opened.started_at + (meter.content.first_at or 0)
+        lag = min(self._lag.worst_since(first_content_at), record.lag_s or 0)
+        discount_lag(record, meter.speed_window_s, lag, lambda: self._lag_at_ends(opened, meter))
+        # The gaps between reads are the provider's only if neither the client nor we held them up.
+        held_up = record.speed_skipped == "slow_client" or lag > NOTICEABLE_S
+        opened.gaps = meter.content.gaps if record.stream and record.chunks and not held_up else None
+        self._judge.conclude(record, _objectives(opened), progress, delivery_of(meter, record), ended_s)
+        if prices:
+            price = prices.get(record.request_model or "") or prices.get(record.response_model or "")
+            record.cost = cost(record, price)
+
+    def publish(self, opened: OpenRecord) -> None:
+        """Each sink fails alone."""
         self.abandon(opened)
         record, route = opened.record, opened.route
-        started_ns = time.time_ns() - round((perf_counter() - opened.started_at) * 1e9)
-        record.time = format_time(started_ns / 1e9)
-        gaps = None
-        if meter:
-            first_content_at = opened.started_at + (meter.content.first_at or 0)
-            lag = min(self._lag.worst_since(first_content_at), record.lag_s or 0)
-            discount_lag(record, meter.speed_window_s, lag, lambda: self._lag_at_ends(opened, meter))
-            # The gaps between reads are the provider's only if neither the client nor we held them up.
-            held_up = record.speed_skipped == "slow_client" or lag > NOTICEABLE_S
-            gaps = meter.content.gaps if record.stream and record.chunks and not held_up else None
-            self._judge(opened)
         try:
             span = self._telemetry.span_ids(opened.trace_headers)
         except Exception as error:
@@ -149,7 +160,9 @@ class Recorder:
             self._report("export", error)
         record.trace_id = f"{span.trace_id:032x}" if span else None
         upstream = route.upstream if route else None
-        finished = Finished(record, started_ns, upstream, span, gaps, opened.tokens_counted_live)
+        finished = Finished(
+            record, opened.started_ns, upstream, span, opened.gaps, opened.tokens_counted_live
+        )
         for sink in self._telemetry.sinks:
             try:
                 sink.export(finished)
@@ -159,15 +172,6 @@ class Recorder:
     def abandon(self, opened: OpenRecord) -> None:
         self.unpublished.discard(opened)
         self.close(opened)
-
-    def _judge(self, opened: OpenRecord) -> None:
-        record, prices = opened.record, opened.config.settings.prices
-        if prices:
-            price = prices.get(record.request_model or "") or prices.get(record.response_model or "")
-            record.cost = cost(record, price)
-        if opened.route and (record.stream or record.request_stream):
-            objectives = opened.config.objectives(opened.route, record.request_model)
-            record.objective_met = objective_met(record, objectives)
 
     def _lag_at_ends(self, opened: OpenRecord, meter: Meter) -> float:
         first = opened.started_at + (meter.content.first_at or 0)
@@ -186,13 +190,13 @@ class Recorder:
         lost = self._lag.lost_s() - opened.lost_at_start
         return max(worst, min(opened.lost_while_sending + worst, lost + self._lag.resolution_s))
 
-    def _set_overdue(self, opened: OpenRecord, overdue: bool) -> None:
-        if overdue and opened.overdue_series is None:
-            opened.overdue_series = self._metrics.series_of(opened.record)
-            opened.overdue_series.add_overdue(+1)
-        elif not overdue and opened.overdue_series:
-            opened.overdue_series.add_overdue(-1)
-            opened.overdue_series = None
+    def _set_trouble(self, opened: OpenRecord, trouble: Trouble | None) -> None:
+        if opened.trouble and opened.trouble[0] is not trouble:
+            _move_gauge(*opened.trouble, -1)
+            opened.trouble = None
+        if trouble and not opened.trouble:
+            opened.trouble = (trouble, self._metrics.series_of(opened.record))
+            _move_gauge(*opened.trouble, +1)
 
     def _move_in_flight(self, route: Route, change: int) -> int:
         key = (route.provider, route.name)

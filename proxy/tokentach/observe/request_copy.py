@@ -1,70 +1,97 @@
 """A copy of a request's body, kept until it has been read."""
 
+from collections.abc import Callable, Mapping
+
 from tokentach.measure.meter import Meter
+from tokentach.observe.faults import ReportFault
 from tokentach.resources.budget import Budget, Reservation
 from tokentach.wire.decoding import Unreadable
 from tokentach.wire.model_scanner import ModelScanner
 
 
+class InspectionBudget(Budget):
+    """Replies come before prompts, because nothing is timed without them."""
+
+    def __init__(self, total_bytes: int) -> None:
+        super().__init__(total_bytes)
+        self.copies: set[RequestCopy] = set()
+
+    def make_room(self, size: int) -> None:
+        """Whole prompts are read early, which loses nothing. Then the largest uploads stop being kept."""
+        while self.free_bytes < size and self.copies:
+            max(self.copies, key=lambda copy: (copy.done, copy.size)).give_way()
+
+
 class RequestCopy:
-    """A body that does not fit is scanned for its model as it passes, which takes no memory."""
+    """Only bytes that have arrived take from the budget. A body that is not kept is scanned for its model."""
 
-    __slots__ = (
-        "_encoding",
-        "_leave_free",
-        "_max_bytes",
-        "_parts",
-        "_reservation",
-        "_scanner",
-        "done",
-        "size",
-    )
-
-    def __init__(self, budget: Budget, max_bytes: int, length: int | None, encoding: str) -> None:
+    def __init__(
+        self,
+        meter: Meter,
+        budget: InspectionBudget,
+        max_bytes: int,
+        headers: Mapping[str, str],
+        report: ReportFault,
+        count_loss: Callable[[], None],
+    ) -> None:
         self.done = False
         self.size = 0
+        self._meter = meter
+        self._budget = budget
         self._max_bytes = max_bytes
-        self._encoding = encoding
+        self._encoding = headers.get("content-encoding", "")
+        self._report = report
+        self._count_loss = count_loss
         self._reservation = Reservation(budget)
-        self._leave_free = budget.total_bytes // 4  # for replies, without which nothing is timed
         self._parts: list[bytes] | None = []
         self._scanner: ModelScanner | None = None
-        # All at once, or else many uploads would each take a part of the budget and none get enough.
-        if length and not self._reserve(length):
-            self._scan_instead()
+        self._is_read = False
+        budget.copies.add(self)
 
     def add(self, data: bytes, done: bool) -> None:
         self.done = done
         self.size += len(data)
         if self._parts is not None:
             self._parts.append(data)
-            if self.size > self._reservation.size and not self._reserve(self.size):
+            if self.size <= self._max_bytes:
+                self._budget.make_room(len(data))
+            if self._parts and not (self.size <= self._max_bytes and self._reservation.resize(self.size)):
                 self._scan_instead()
         elif self._scanner:
             self._scanner.feed(data)
 
-    def read_into(self, meter: Meter) -> bool:
-        """True if the whole body could be read. The copy is then no longer kept."""
-        if not self.done:
+    def give_way(self) -> None:
+        if self.done:
+            self.read()
+        else:
             self._scan_instead()
-        parts, scanner = self._parts, self._scanner
-        self.release()
-        if scanner:
-            meter.read_scanned(scanner)
-        if parts is None:
-            return False
+
+    def read(self) -> None:
+        """Tells the meter what the request asks for, once, and drops the copy."""
+        if self._is_read:
+            return
+        self._is_read = True
         try:
-            meter.read_request(b"".join(parts), self._encoding)
+            if not self.done:
+                self._scan_instead()
+            parts, scanner = self._parts, self._scanner
+            self.release()
+            if parts is not None:
+                self._meter.read_request(b"".join(parts), self._encoding)
+                return
+            if scanner:
+                self._meter.read_scanned(scanner)
+            if self.done:
+                self._count_loss()
         except Unreadable:
-            return False
-        return True
+            self._count_loss()
+        except Exception as error:
+            self._report("request", error)
 
     def release(self) -> None:
         self._parts = self._scanner = None
+        self._budget.copies.discard(self)
         self._reservation.resize(0)
-
-    def _reserve(self, size: int) -> bool:
-        return size <= self._max_bytes and self._reservation.resize(size, leaving_free=self._leave_free)
 
     def _scan_instead(self) -> None:
         if (parts := self._parts) is None:

@@ -1,4 +1,4 @@
-"""Runs the measuring in short turns, so that streams never wait long for it."""
+"""Runs the measuring in short steps, so that streams never wait long for it."""
 
 import asyncio
 from collections import OrderedDict
@@ -8,11 +8,11 @@ from typing import Final
 
 from tokentach.observe.faults import ReportFault
 
-Job = Callable[[], None]
+Job = Callable[[], object]
 
-_TURN_S: Final = 0.0001
+_STEP_S: Final = 0.0001
 _BATCH_S: Final = 0.01  # jobs that fall due within this share one wake-up, and warm caches
-_MAX_BEHIND_S: Final = 0.2  # past this, turns grow, or jobs would pile up in a saturated proxy
+_MAX_BEHIND_S: Final = 0.2  # past this, steps grow, or jobs would pile up in a saturated proxy
 
 
 class DelayQueue:
@@ -37,16 +37,16 @@ class DelayQueue:
     def _arm(self, wait_s: float) -> None:
         self._armed = True
         if wait_s > 0:
-            self._loop.call_later(wait_s + _BATCH_S, self._take_turn)
+            self._loop.call_later(wait_s + _BATCH_S, self._run_due_jobs)
         else:
-            self._loop.call_soon(self._take_turn)
+            self._loop.call_soon(self._run_due_jobs)
 
-    def _take_turn(self) -> None:
+    def _run_due_jobs(self) -> None:
         began = perf_counter()
         while self._due:
             job, due = next(iter(self._due.items()))
             now = perf_counter()
-            if due > began or (now - began > _TURN_S and now - due < _MAX_BEHIND_S):
+            if due > began or (now - began > _STEP_S and now - due < _MAX_BEHIND_S):
                 self._arm(due - now)
                 return
             del self._due[job]
@@ -59,9 +59,9 @@ class DelayQueue:
 
 class Scheduler:
     def __init__(self, report: ReportFault) -> None:
-        self.next_turn = DelayQueue(0, report)
+        self.next_step = DelayQueue(0, report)
         # A client's next request often follows at once, and should not wait for the last one's record.
-        self.after_follow_up = DelayQueue(0.015, report)
+        self.shortly = DelayQueue(0.015, report)
         self.next_tick = DelayQueue(0.5, report)
-        # Once content flows, a request cannot become overdue, and larger batches cost less for each chunk.
+        # Once content flows, only a silence of seconds matters, and larger batches cost less for each chunk.
         self.next_slow_tick = DelayQueue(1, report)

@@ -222,8 +222,7 @@ class Exchange:
             pipe.forward(now, data)
 
     def on_client_blocked(self, blocked: bool) -> None:
-        if self._pipe:
-            self._pipe.note_client_blocked(blocked)
+        self._observation.note_client_blocked(perf_counter(), blocked)
         if self._upstream:
             self._upstream.set_reading(not blocked)
 
@@ -304,8 +303,6 @@ class Exchange:
         else:
             client.answer(failure, self._request, self._route.name, observation.add_request_bytes)
         ending = failure.as_ending() if failure else _COMPLETE
-        if pipe and pipe.client_was_slow:
-            ending = ending._replace(slow_client=True)
         self._shared.on_end()
         observation.end(upstream.last_read_at if upstream and not failure else perf_counter(), ending)
 

@@ -11,16 +11,12 @@ Invariants:
 """
 
 from collections.abc import Callable
-from time import perf_counter
-from typing import Final
 
 from tokentach.observe.guard import GuardedObservation
 from tokentach.relay.aiohttp_internals.heads import ReplyHead
 from tokentach.relay.bodies import CloseDelimitedBody, as_chunk
 from tokentach.relay.downstream import ClientConnection
 from tokentach.relay.headers import reply_head
-
-_SLOW_CLIENT_S: Final = 0.05  # a quick client also pushes back now and then, on a large event
 
 
 class ReplyPipe:
@@ -44,8 +40,6 @@ class ReplyPipe:
         self._observation = observation
         self._on_body_end = on_body_end
         self._unsent_head = reply_head(reply, chunked=self._chunked, keep_alive=keep_alive)
-        self._blocked_since: float | None = None
-        self._blocked_s = 0.0
 
     @property
     def ends_by_closing(self) -> bool:
@@ -70,15 +64,3 @@ class ReplyPipe:
         if self._chunked:
             self._client.write(as_chunk(b"", last=True))
         return True
-
-    def note_client_blocked(self, blocked: bool) -> None:
-        if blocked:
-            self._blocked_since = self._blocked_since or perf_counter()
-        elif self._blocked_since:
-            self._blocked_s += perf_counter() - self._blocked_since
-            self._blocked_since = None
-
-    @property
-    def client_was_slow(self) -> bool:
-        blocked_now = perf_counter() - self._blocked_since if self._blocked_since else 0
-        return self._blocked_s + blocked_now > _SLOW_CLIENT_S

@@ -114,13 +114,13 @@ class Relay:
             rewriting = self._rewriting_for(route, request, target)
         except Failure as failure:
             client.answer(failure, request, route.name if route else None)
-            headers_only = self._observer.begin(route, request.method, target, request.headers, at, 0)
+            headers_only = self._observer.begin(route, request.method, target, request.headers, at)
             headers_only.end(perf_counter(), failure.as_ending())
             return
         self.in_flight += 1
         self._lag.watch_closely(at)
         observation = self._observer.begin(
-            route, request.method, target, headers_for_measuring(request.headers), at, request.body.length
+            route, request.method, target, headers_for_measuring(request.headers), at
         )
         headers = self._header_filter.apply(request)
         client.handler = exchange = Exchange(
@@ -134,7 +134,7 @@ class Relay:
 
     def on_bad_request(self, failure: Failure) -> None:
         now = perf_counter()
-        self._observer.begin(None, "", "", {}, now, 0).end(now, failure.as_ending())
+        self._observer.begin(None, "", "", {}, now).end(now, failure.as_ending())
 
     def on_closed(self, client: ClientConnection) -> None:
         self._clients.pop(client, None)

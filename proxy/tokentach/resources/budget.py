@@ -3,7 +3,7 @@
 
 class Budget:
     def __init__(self, total_bytes: int) -> None:
-        self.total_bytes = self.free_bytes = total_bytes
+        self.free_bytes = total_bytes
 
 
 class Reservation:
@@ -15,10 +15,10 @@ class Reservation:
         self._budget = budget
         self.size = 0
 
-    def resize(self, size: int, *, leaving_free: int = 0) -> bool:
+    def resize(self, size: int) -> bool:
         """False, with nothing changed, if the budget cannot cover that."""
         growth = size - self.size
-        if growth > 0 and growth > self._budget.free_bytes - leaving_free:
+        if growth > 0 and growth > self._budget.free_bytes:
             return False
         self._budget.free_bytes -= growth
         self.size = size

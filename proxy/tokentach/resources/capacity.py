@@ -29,7 +29,7 @@ def plan_capacity(limits: Limits, descriptors: int | None, memory_bytes: int | N
     return Capacity(
         requests=requests,
         client_connections=spare - requests,
-        inspection_bytes=min(limits.inspect_total_bytes, memory // 8),
+        inspection_bytes=min(limits.inspect_total_bytes, memory // 3),
         resend_bytes=min(16 * MIB, memory // 32),
         whole_body_bytes=min(256 * MIB, memory // 4),
         unfinished_head_bytes=max(min(16 * MIB, memory // 32), 4 * limits.header_bytes),

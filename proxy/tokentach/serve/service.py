@@ -15,14 +15,13 @@ from tokentach.export.telemetry import Telemetry
 from tokentach.measure.token_estimate import CountTokens
 from tokentach.observe.faults import report_fault
 from tokentach.observe.guard import GuardedObserver
-from tokentach.observe.inspection import Toolkit
-from tokentach.observe.observer import Observer
+from tokentach.observe.parts import MeasuringParts
 from tokentach.observe.recorder import Recorder
+from tokentach.observe.request_copy import InspectionBudget
 from tokentach.observe.scheduler import Scheduler
 from tokentach.observe.tokenizer import Tokenizer
 from tokentach.relay.relay import Relay
 from tokentach.relay.sockets import bound_client_buffers
-from tokentach.resources.budget import Budget
 from tokentach.resources.capacity import plan_capacity
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.serve.admin import admin_server
@@ -49,18 +48,17 @@ class Service:
         self._lag = LagMonitor(metrics.observe_lag)
 
         self._recorder = Recorder(config, self.telemetry, self._lag, report)
-        toolkit = Toolkit(
+        self._tokenizer = Tokenizer(count_tokens, partial(metrics.count_error, "tokenizer"))
+        parts = MeasuringParts(
             self._recorder,
             Scheduler(report),
-            Tokenizer(count_tokens, partial(metrics.count_error, "tokenizer")),
-            Budget(self.capacity.inspection_bytes),
+            self._tokenizer,
+            InspectionBudget(self.capacity.inspection_bytes),
             report,
-            partial(metrics.count_dropped, "inspection"),
+            count_loss=partial(metrics.count_dropped, "inspection"),
+            max_bytes=lambda: 0 if memory.pressure else limits.inspect_bytes,
         )
-        observer = Observer(toolkit, limits.inspect_bytes, lambda: bool(memory.pressure))
-        self.relay = Relay(
-            config, self.capacity, GuardedObserver(observer.begin, report), self._lag, memory.admit
-        )
+        self.relay = Relay(config, self.capacity, GuardedObserver(parts), self._lag, memory.admit)
 
     async def start(self) -> None:
         config, relay = self._config, self.relay
@@ -95,6 +93,7 @@ class Service:
         deadline = perf_counter() + max(limits.flush_seconds, _SHORTEST_FLUSH_S)
         while self._recorder.unpublished and perf_counter() < deadline:
             await asyncio.sleep(_POLL_S)
+        self._tokenizer.stop_waiting()
         await self.telemetry.flush(max(deadline - perf_counter(), _SHORTEST_FLUSH_S))
         self._lag.stop()
         self._memory.stop()

@@ -1,6 +1,7 @@
 """Typed JSON decoding in which a field of the wrong type costs only that field."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from types import UnionType
@@ -14,6 +15,7 @@ _S = TypeVar("_S", bound=Struct)
 # Two bytes of JSON can become a hundred bytes of Python objects, so large payloads are sized up first.
 SMALL_PAYLOAD: Final = 256 * 1024
 _MAX_OBJECTS: Final = 200_000
+_MAX_VALUES: Final = 1_000_000
 _MAX_SALVAGED_VALUES: Final = 4096
 
 DECODE_ERRORS: Final = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -33,18 +35,24 @@ class Unreadable(Exception):
         self.cut_short = cut_short
 
 
-def decoder(shape: type[_S]) -> Callable[[bytes], _S]:
-    """Every field of `shape` needs a default, which stands in for a value that does not fit."""
-    return _Decoder(shape).decode
+def decoder(shape: type[_S], *, has_lists: bool = True) -> Callable[[bytes], _S]:
+    """Every field of `shape` needs a default, which stands in for a value that does not fit.
+
+    A shape without lists makes few objects of any payload, which then need not be sized up.
+    """
+    return _Decoder(shape, SMALL_PAYLOAD if has_lists else sys.maxsize).decode
 
 
 class _Decoder(Generic[_S]):
-    def __init__(self, shape: type[_S]) -> None:
+    def __init__(self, shape: type[_S], safe_bytes: int) -> None:
+        self._safe_bytes = safe_bytes
         self._shape = shape
         self._strict = msgspec.json.Decoder(shape).decode
 
     def decode(self, payload: bytes) -> _S:
-        if len(payload) > SMALL_PAYLOAD and payload.count(b"{") > _MAX_OBJECTS:
+        if len(payload) > self._safe_bytes and (
+            payload.count(b"{") > _MAX_OBJECTS or payload.count(b",") > _MAX_VALUES
+        ):
             raise Unreadable
         try:
             return self._strict(payload)

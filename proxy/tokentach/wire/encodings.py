@@ -19,6 +19,7 @@ SLICE_BYTES: Final = 32 * 1024
 # A long stream may inflate past the limit on a body, so the limit grows by this much for each byte read.
 # Real text compresses far less; a decompression bomb compresses far more.
 _MAX_RATIO: Final = 100
+_MEMBER_COST: Final = 8 * 1024  # starting a gzip member or a zstd frame is as much work as inflating this
 _MAX_ZSTD_WINDOW_LOG: Final = 23  # 8 MiB, the most that HTTP's zstd coding allows
 _MAX_CODINGS: Final = 2
 
@@ -100,9 +101,12 @@ class Inflater:
     def slices(self, data: bytes) -> Iterator[bytes]:
         if not self._known:
             raise Unreadable
-        self._allowance += len(data) * _MAX_RATIO
         try:
-            yield from self._through(0, data)
+            # A codec copies what follows each member, so a large input would take quadratic time.
+            for start in range(0, len(data), SLICE_BYTES):
+                part = data[start : start + SLICE_BYTES]
+                self._allowance += len(part) * _MAX_RATIO
+                yield from self._through(0, part)
         except (zlib.error, brotli.error, zstd.ZstdError):
             raise Unreadable from None
 
@@ -111,8 +115,8 @@ class Inflater:
             for start in range(0, len(data), SLICE_BYTES):
                 yield data[start : start + SLICE_BYTES]
             return
-        for plain in self._codecs[depth].inflate(data):
-            self._allowance -= len(plain)
+        for count, plain in enumerate(self._codecs[depth].inflate(data)):
+            self._allowance -= max(len(plain), _MEMBER_COST if count else 0)
             if self._allowance < 0:
                 raise Unreadable
             yield from self._through(depth + 1, plain)

@@ -56,6 +56,7 @@ class ModelScanner:
     """Keeps a few kilobytes at most. Feed it the whole body, without a content coding, and then `finish`."""
 
     def __init__(self) -> None:
+        self.size = 0
         self._found: dict[bytes, bytes] = {}  # members known to be top-level, with their values as JSON
         self._object: _OpenObject | None = None
         self._is_object: bool | None = None  # whether the body is one; None until its first byte
@@ -64,6 +65,7 @@ class ModelScanner:
         self._tail = b""
 
     def feed(self, chunk: bytes) -> None:
+        self.size += len(chunk)
         if self._is_object is None:
             chunk = chunk.lstrip(b" \t\r\n\xef\xbb\xbf")
             if not chunk:

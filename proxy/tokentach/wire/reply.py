@@ -13,7 +13,7 @@ from tokentach.wire.framings.aws import AwsEventStream
 from tokentach.wire.framings.json_array import JsonArray
 from tokentach.wire.framings.json_lines import JsonLines
 from tokentach.wire.framings.sse import ServerSentEvents
-from tokentach.wire.framings.whole import UntilFirstLine, WholeBody
+from tokentach.wire.framings.whole import UntilFirstLine, Vectors, WholeBody
 from tokentach.wire.pieces import UNREADABLE, Piece
 
 Event = Sequence[Piece]
@@ -75,6 +75,7 @@ class ReplyReader(Reply):
         # The status comes first: an error can be labelled as a stream and hold plain JSON.
         content_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         self._labelled = _BY_CONTENT_TYPE.get(content_type) if self.successful else None
+        self._holds_vectors = endpoint.operation == "embeddings"
         self._may_be_array = endpoint.streams
         self.stream = self.successful and (self._labelled is not None or endpoint.streams)
         if not self.successful:
@@ -98,6 +99,8 @@ class ReplyReader(Reply):
             self._framing = self._adopt(kind)
             if kind is WholeBody and self.successful and self._dialect.opens_json_lines:
                 self._framing = UntilFirstLine(self._max_bytes, self._adopt_by_first_line)
+            elif kind is WholeBody and self.successful and self._holds_vectors:
+                self._framing = Vectors(self._max_bytes)
         events: list[Event] = []
         for payload in self._framing.feed(plain):
             self.payloads += 1
@@ -115,7 +118,7 @@ class ReplyReader(Reply):
         payloads = self._framing.finish() if self._framing else []
         self.release()
         if not self.stream:
-            events = [self._body(payload) for payload in payloads if payload]
+            events = [self._body(body) if body else UNREADABLE_EVENT for body in payloads if body != b""]
             if self._status == _ACCEPTED and not (any(events) or self.facts.has_result_or_error):
                 self.facts.is_generation = False  # the caller fetches the answer later
             elif self.successful and not payloads:
@@ -124,7 +127,8 @@ class ReplyReader(Reply):
         self.payloads += len(payloads)
         # An unfinished event that cannot be read was cut off; the client never saw it either.
         events = [self._event(payload) for payload in payloads if payload]
-        return [event for event in events if event is not UNREADABLE_EVENT]
+        was_skimmed = [UNREADABLE_EVENT] if None in payloads[:-1] else []
+        return was_skimmed + [event for event in events if event is not UNREADABLE_EVENT]
 
     def release(self) -> None:
         self._framing = None

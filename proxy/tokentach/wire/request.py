@@ -40,10 +40,25 @@ _NOT_TEXT: Final = frozenset(
 _SEVERAL_PROMPTS: Final = re.compile(rb'\[\s*(?:"(?:[^"\\]++|\\.)*+"|\[[^\]]*+\])\s*,')
 # LangChain.js sends its default model to every Azure deployment, where the server ignores it.
 _PLACEHOLDER_MODEL: Final = "gpt-3.5-turbo"
+_REASONING_OFF: Final = re.compile(
+    rb'\A(?:"none"|false)|"(?:effort|type)"\s*:\s*"(?:none|disabled)"|"enabled"\s*:\s*false|udget"\s*:\s*0\b'
+)
+_REASONS_UNASKED: Final = re.compile(r"(?:\A|/)(?:o[1-9]|gpt-[5-9]|gemini-(?:2\.5|[3-9])|grok-[3-9])")
 
 
 class _GenerationConfig(Struct, rename="camel"):
     candidate_count: int | None = None
+    thinking_config: Raw = Raw()
+
+
+class _StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class _ModelFields(Struct):
+    thinking: Raw = Raw()
+    reasoning_config: Raw = Raw()
+    reasoning_effort: Raw = Raw()
 
 
 class _Body(Struct):
@@ -51,6 +66,12 @@ class _Body(Struct):
     stream: bool | None = None
     n: int | None = None
     generation_config: _GenerationConfig | None = field(name="generationConfig", default=None)
+    stream_options: _StreamOptions | None = None
+    reasoning_effort: Raw = Raw()
+    reasoning: Raw = Raw()
+    thinking: Raw = Raw()
+    think: Raw = Raw()
+    model_fields: _ModelFields | None = field(name="additionalModelRequestFields", default=None)
     tools: Raw = Raw()
     functions: Raw = Raw()
     tool_config: Raw = field(name="toolConfig", default=Raw())
@@ -77,7 +98,7 @@ class _Body(Struct):
     cached_content_too: Raw = field(name="cached_content", default=Raw())
 
 
-_decode: Final = decoder(_Body)
+_decode: Final = decoder(_Body, has_lists=False)
 
 
 class RequestFacts(NamedTuple):
@@ -85,6 +106,8 @@ class RequestFacts(NamedTuple):
     stream: bool | None = None
     tools: bool | None = None
     choices: int = 1
+    says_reasoning: bool = False
+    size: int = 0  # of the body, in bytes
 
 
 def from_path(endpoint: Endpoint) -> RequestFacts:
@@ -92,17 +115,18 @@ def from_path(endpoint: Endpoint) -> RequestFacts:
     return RequestFacts(endpoint.model, endpoint.streams or None)
 
 
-def from_scan(endpoint: Endpoint, model: str | None, stream: bool | None) -> RequestFacts:
+def from_scan(endpoint: Endpoint, model: str | None, stream: bool | None, size: int) -> RequestFacts:
     """What is known from the body's `model` and `stream` alone."""
     stream = endpoint.dialect.streams_by_default if stream is None else stream
-    return RequestFacts(_model(endpoint, model), endpoint.streams or stream)
+    return RequestFacts(_model(endpoint, model), endpoint.streams or stream, size=size)
 
 
 def read_request(
     endpoint: Endpoint, body: bytes, content_encoding: str, max_bytes: int, *, with_prompt: bool
 ) -> tuple[RequestFacts, list[str] | None]:
     """Also returns the texts of the prompt, if they are asked for and all of it can be seen."""
-    request = _decode(_inflated(body, content_encoding, max_bytes))
+    body = _inflated(body, content_encoding, max_bytes)
+    request = _decode(body)
     stream = endpoint.dialect.streams_by_default if request.stream is None else request.stream
     tools = (
         request.tools,
@@ -114,6 +138,8 @@ def read_request(
         stream=endpoint.streams or stream,
         tools=any(map(_is_set, filter(None, tools))),
         choices=_choices(request),
+        says_reasoning=_says_reasoning(endpoint, request),
+        size=len(body),
     )
     return facts, _prompt(request, tools) if with_prompt else None
 
@@ -122,6 +148,20 @@ def _model(endpoint: Endpoint, in_body: str | None) -> str | None:
     if endpoint.model and in_body in (_PLACEHOLDER_MODEL, f"models/{endpoint.model}"):
         return endpoint.model
     return in_body or endpoint.model
+
+
+def _says_reasoning(endpoint: Endpoint, request: _Body) -> bool:
+    settings = [request.reasoning_effort, request.reasoning, request.thinking, request.think]
+    if request.generation_config:
+        settings.append(request.generation_config.thinking_config)
+    if request.model_fields:
+        settings += msgspec.structs.astuple(request.model_fields)
+    if given := [setting for setting in settings if setting and _is_set(setting)]:
+        return not any(map(_REASONING_OFF.search, given))
+    # Other replies show their reasoning in their usage. For these, the model's name is the only sign.
+    has_usage = not request.stream or (request.stream_options and request.stream_options.include_usage)
+    is_blind = endpoint.dialect.name == "openai-chat" and not has_usage
+    return is_blind and bool(_REASONS_UNASKED.search(request.model or ""))
 
 
 def _choices(request: _Body) -> int:

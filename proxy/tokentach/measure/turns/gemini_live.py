@@ -35,6 +35,7 @@ class GeminiLiveTracker(Tracker):
             self._request = RequestFacts(model or None, stream=True, tools=bool(setup.tools))
         elif client.answers_tool_call and self._current and self._tool_called_at is not None:
             self._tool_answered_at = at
+            self._current.note_tool_answer(at)
         elif client.asks_for_response or (client.answers_tool_call and not self._current):
             self._waiting = self._waiting or self._start(self._request, at)
         elif client.ends_audio and not self._current:
@@ -60,6 +61,7 @@ class GeminiLiveTracker(Tracker):
         if pieces or audio:
             self._resume_after_tool(turn)
             self._tool_called_at = at if server.tool_call else None
+            turn.awaits_client = bool(server.tool_call)
             turn.add(at, pieces)
             for blob in audio:
                 turn.add_audio(at, blob.data, bytes_per_second(blob.mime_type))

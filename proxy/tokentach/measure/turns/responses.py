@@ -26,7 +26,7 @@ class _ClientEvent(Struct):
     generate: bool | None = None
 
 
-_decode_client_event: Final = decoder(_ClientEvent)
+_decode_client_event: Final = decoder(_ClientEvent, has_lists=False)
 
 
 @dataclass(slots=True)

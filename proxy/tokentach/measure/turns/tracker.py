@@ -66,5 +66,7 @@ class Tracker(ABC):
         """`at` is the end, unless the turn already has one. None means that the end was not seen."""
         if turn.ended_at is None:
             turn.ended_at = at
+            if at is None:
+                turn.relayed = "unknown"
         self.open_turns.remove(turn)
         self._on_finish(turn)

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from tokentach.measure.lag_discount import MAX_ERROR, speed_error
 from tokentach.measure.meter import Meter, printable, seconds
 from tokentach.measure.speed_window import SpeedWindow
 from tokentach.record import Outcome, Record
@@ -31,8 +32,10 @@ class Turn:
         self.rate_limit_remaining: dict[str, float] | None = None
         self.status = _SWITCHING_PROTOCOLS
         self.relayed: Outcome = "ok"  # or how the connection ended before the response did
+        self.awaits_client = False  # for the result of a tool
+        self.owed_since = started_at  # when the provider last got what it needed to go on
+        self.zero = started_at  # of the meter's clock; moves on by any time that is not the provider's
 
-        self._zero = started_at  # moves on by any time that is not the provider's
         self._first_event_s: float | None = None
         self._first_audio_s: float | None = None
         self._audio = SpeedWindow()  # its sizes are bytes
@@ -40,8 +43,8 @@ class Turn:
 
     def add(self, at: float, event: Event) -> None:
         if self._first_event_s is None:
-            self._first_event_s = at - self._zero
-        self.meter.add_event(at - self._zero, event)
+            self._first_event_s = at - self.zero
+        self.meter.add_event(at - self.zero, event)
         for kind, _, _ in event:
             if kind is SERVER_TOOL:
                 self._audio.paused = True
@@ -49,19 +52,17 @@ class Turn:
     def add_audio(self, at: float, base64: str, bytes_per_second: int | None) -> None:
         self.add(at, ((MEDIA, 0, ""),))
         if not self._audio.events and not self.meter.content.has_unreadable_parts:
-            self._first_audio_s = at - self._zero
-        self._audio.add(at - self._zero, decoded_size(base64))
+            self._first_audio_s = at - self.zero
+        self._audio.add(at - self.zero, decoded_size(base64))
         self._audio_bytes_per_s = bytes_per_second
+
+    def note_tool_answer(self, at: float) -> None:
+        self.awaits_client, self.owed_since = False, at
 
     def leave_out(self, start: float, end: float) -> None:
         """Stops the clock for a span without events, in which the provider was waiting for the client."""
-        self._zero += end - start
+        self.zero += end - start
         self.add(end, ((SERVER_TOOL, 0, ""),))
-
-    @property
-    def audio_window_s(self) -> float:
-        """What `audio_speed` is taken over."""
-        return self._audio.seconds
 
     def refuse(self, status: int) -> None:
         """The server answered the request with an error that names an HTTP status."""
@@ -75,7 +76,7 @@ class Turn:
         record.status, record.outcome = self.status, self.relayed
         record.rate_limit_remaining = self.rate_limit_remaining
         if self.start_is_known and self.ended_at is not None:
-            record.duration_s = seconds(self.ended_at - self._zero)
+            record.duration_s = seconds(self.ended_at - self.zero)
         self.meter.fill(record, slow_client=slow_client)
         if self.start_is_known:
             record.first_byte_s = seconds(self._first_event_s)
@@ -85,5 +86,6 @@ class Turn:
         if self._audio_bytes_per_s and not self.meter.content.has_unreadable_parts:
             audio = self._audio
             record.audio_s = seconds(audio.size / self._audio_bytes_per_s)
-            if not (audio.is_burst or slow_client):
+            is_spoiled = slow_client or speed_error(record.lag_s or 0, audio.seconds) > MAX_ERROR
+            if not (audio.is_burst or is_spoiled):
                 record.audio_speed = round(audio.timed_size / self._audio_bytes_per_s / audio.seconds, 3)

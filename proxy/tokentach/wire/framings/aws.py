@@ -24,6 +24,8 @@ _FIXED_VALUE_BYTES: Final = {
 
 
 class AwsEventStream(Buffered):
+    _may_skim = False  # a frame is not all JSON
+
     def __init__(self, max_bytes: int) -> None:
         super().__init__(max_bytes)
         self._prelude = b""
@@ -47,7 +49,7 @@ class AwsEventStream(Buffered):
             if self._missing:
                 self._buffer(part)
             else:
-                frame = self._complete(part)
+                [frame] = self._complete(part)
                 payloads.append(frame and _as_json(frame, self._header_bytes))
         return payloads
 

@@ -19,7 +19,7 @@ class JsonArray(Buffered):
         self._after_backslash = False
 
     def feed(self, data: bytes) -> list[Payload]:
-        payloads = []
+        payloads: list[Payload] = []
         start = position = 0
         if self._after_backslash and data:
             position, self._after_backslash = 1, False
@@ -39,7 +39,7 @@ class JsonArray(Buffered):
             elif stop == b"}" and self._depth:
                 self._depth -= 1
                 if not self._depth:
-                    payloads.append(self._complete(data[start:position]))
+                    payloads += self._complete(data[start:position])
         if self._depth:
             self._buffer(data[start:])
         return payloads

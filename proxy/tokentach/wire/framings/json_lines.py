@@ -6,7 +6,7 @@ from tokentach.wire.framings import Buffered, Payload
 class JsonLines(Buffered):
     def feed(self, data: bytes) -> list[Payload]:
         *ends, rest = data.split(b"\n")
-        lines = [self._complete(end) for end in ends]
+        lines = [line for end in ends for line in self._complete(end)]
         self._buffer(rest)
         return [line for line in lines if line is None or line.strip()]
 

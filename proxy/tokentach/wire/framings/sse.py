@@ -7,6 +7,7 @@ from tokentach.wire.framings import Buffered, Payload
 # An event named `error` is a failure whatever its data says. This payload, which every dialect reads as a
 # failure, is added after it.
 _FAILURE: Final = b'{"error":"error"}'
+_MAX_LINES: Final = 50_000  # of one event. Each takes far more memory than its bytes
 _NEWLINE: Final = ord("\n")
 _RETURN: Final = ord("\r")
 
@@ -40,15 +41,13 @@ class ServerSentEvents(Buffered):
         rest = events.pop()
         payloads: list[Payload] = []
         for part in events:
-            event: Payload = part
-            if self._in_event or len(part) > self._max_bytes:
-                event, self._in_event = self._complete(part), False
-            if event is None:
-                payloads.append(None)
-            elif _NEWLINE not in event and event[:6] == b"data: ":
-                payloads.append(event[6:])
+            if not self._in_event and len(part) <= self._max_bytes:
+                if _NEWLINE not in part and part[:6] == b"data: ":
+                    payloads.append(part[6:])
+                elif part:
+                    payloads += _payloads(part)
             else:
-                payloads += _payloads(event)
+                payloads += self._complete_event(part)
         if rest:
             if rest[-1] == _NEWLINE:
                 rest, self._pending_ending = rest[:-1], b"\n" + self._pending_ending
@@ -58,8 +57,11 @@ class ServerSentEvents(Buffered):
 
     def finish(self) -> list[Payload]:
         """Some servers leave out the last blank line."""
-        event = self._complete(b"")
-        return [None] if event is None else _payloads(event)
+        return self._complete_event(b"")
+
+    def _complete_event(self, data: bytes) -> list[Payload]:
+        self._in_event = False
+        return [payload for event in self._complete(data) for payload in _payloads(event)]
 
     def _with_newlines(self, data: bytes) -> bytes:
         data = data.replace(b"\r\n", b"\n")
@@ -72,7 +74,9 @@ class ServerSentEvents(Buffered):
         return data.replace(b"\r", b"\n")
 
 
-def _payloads(event: bytes) -> list[Payload]:
+def _payloads(event: Payload) -> list[Payload]:
+    if event is None or event.count(_NEWLINE) > _MAX_LINES:
+        return [None]
     data = []
     failed = False
     for line in event.splitlines():

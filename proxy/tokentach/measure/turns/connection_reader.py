@@ -1,7 +1,7 @@
 """Reads a copy of one WebSocket's bytes, and finds the responses on it and how it ended."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final
 
 from tokentach.measure.outcome import Closing, connection_outcome, cut_turn_outcome
@@ -9,17 +9,17 @@ from tokentach.measure.turns.protocols import find_tracker
 from tokentach.measure.turns.tracker import TooManyTurns, Tracker, TurnListener
 from tokentach.record import Outcome
 from tokentach.wire.decoding import Unreadable
-from tokentach.wire.encodings import SLICE_BYTES
 from tokentach.wire.framings import Payload
+from tokentach.wire.websocket import MessageReader
 
 _JSON_OBJECT: Final = re.compile(rb'\s*\{\s*"')
-_WORK_PER_FRAME: Final = 256  # reading a frame takes about as long as reading this many bytes
+
 
 # When it arrived, whether it came from the client, and its bytes
 Read = tuple[float, bool, bytes]
 
 
-class ConversationReader:
+class ConnectionReader:
     """Reads no clock and does no I/O. `reply_headers` must find names in lower case."""
 
     def __init__(
@@ -29,13 +29,12 @@ class ConversationReader:
         max_bytes: int,
         on_start: TurnListener,
         on_finish: TurnListener,
+        on_loss: Callable[[], None],
     ) -> None:
-        # Imported here, so that a proxy that never sees a WebSocket does not load the library.
-        from tokentach.wire.websocket import MessageReader
-
+        """`on_loss` is told of each message of a measured protocol that could not be read."""
         extensions = reply_headers.get("sec-websocket-extensions", "")
         self.reading = True
-        self.losses = 0  # messages of a measured protocol that could not be read
+        self._on_loss = on_loss
         self._client = MessageReader(extensions, max_bytes, from_client=True)
         self._server = MessageReader(extensions, max_bytes, from_client=False)
         self._tracker: Tracker | None = find_tracker(path, on_start, on_finish)
@@ -47,24 +46,19 @@ class ConversationReader:
         return self._client.buffered_bytes + self._server.buffered_bytes
 
     def feed_in_steps(self, reads: Iterable[Read]) -> Iterator[None]:
-        """Takes both directions in the order of their arrival. Yields after each slice's worth of work."""
-        work = 0
+        """Takes both directions in the order of their arrival. Yields after each small piece of work."""
         for at, from_client, data in reads:
-            reader = self._client if from_client else self._server
-            for start in range(0, len(data), SLICE_BYTES):
-                for message in reader.feed(data[start : start + SLICE_BYTES]):
-                    if message != b"":
-                        self._read_message(at, from_client, message)
-                    work += len(message or b"") + _WORK_PER_FRAME
-                    if work >= SLICE_BYTES:
-                        work = 0
-                        yield
+            for message in (self._client if from_client else self._server).feed(data):
+                if message != b"":
+                    self._read_message(at, from_client, message)
+                yield
             if self._server.close_code is None:
                 self._client_closed_first = self._client.close_code is not None
 
     def stop_reading(self) -> None:
         """What has been measured stands. Later responses get no record."""
-        self.losses += self._tracker is not None
+        if self._tracker:
+            self._on_loss()
         self.reading = False
         self._client.release()
         self._server.release()
@@ -95,13 +89,13 @@ class ConversationReader:
             if _JSON_OBJECT.match(message):  # anything else is raw audio or a keep-alive
                 (tracker.read_client if from_client else tracker.read_server)(at, message)
         except Unreadable:
-            self.losses += 1
+            self._on_loss()
             if self._server.lost:
                 self._stop_tracking()
             elif not from_client:
                 tracker.miss_server_message()
         except TooManyTurns:
-            self.losses += 1
+            self._on_loss()
             self._stop_tracking()
 
     def _stop_tracking(self) -> None:

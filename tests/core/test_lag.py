@@ -1,18 +1,14 @@
-"""Objectives, outcomes, and what the proxy's own delay takes out of a record."""
+"""Outcomes, and what the proxy's own delay takes out of a record."""
 
 import asyncio
 import time
 
 import pytest
 
-from tokentach.config.schema import Objectives
-from tokentach.measure.judgement import objective_met
-from tokentach.measure.lag import discount_lag
+from tokentach.measure.lag_discount import discount_lag
 from tokentach.measure.outcome import Cause, relayed_outcome
 from tokentach.record import Record
 from tokentach.resources.loop_lag import LagMonitor
-
-OBJECTIVES = Objectives(ttft_seconds=1, output_tps=20)
 
 
 def stream(**fields):
@@ -25,38 +21,6 @@ def stream(**fields):
         "lag_s": 0.005,
     }
     return Record(time="", operation="chat", stream=True, request_stream=True, **usual | fields)
-
-
-@pytest.mark.parametrize(
-    ("fields", "met"),
-    [
-        ({}, True),
-        ({"ttft_s": 1.0, "output_tps": 20}, True),
-        ({"ttft_s": 1.01}, False),
-        ({"ttft_s": 1.01, "lag_s": None}, False),
-        ({"ttft_s": 1.3, "lag_s": 0.31}, None),
-        ({"ttft_s": 1.3, "lag_s": 0.29}, False),
-        ({"ttft_s": 1.3, "lag_s": 0.31, "output_tps": 10}, False),
-        ({"output_tps": 19.9}, False),
-        ({"output_tps": 19, "lag_s": 0.3}, None),
-        ({"output_tps": 18, "lag_s": 3}, False),
-        ({"output_tps": None, "speed_skipped": "burst"}, True),
-        ({"output_tps": None, "speed_skipped": "proxy_lag"}, None),
-        ({"output_tps": None, "speed_skipped": "proxy_lag", "ttft_s": 3, "lag_s": 1}, False),
-        ({"outcome": "client_closed", "ttft_s": None}, False),
-        ({"outcome": "client_closed", "ttft_s": None, "lag_s": 5}, None),
-        ({"outcome": "client_closed"}, None),
-        *(({"outcome": "http_error", "status": status}, False) for status in (408, 429, 500, 503, 529)),
-        *(({"outcome": "http_error", "status": status}, None) for status in (307, 400, 401, 499)),
-        *(
-            ({"outcome": outcome}, False)
-            for outcome in ("truncated", "timeout", "unreachable", "provider_error")
-        ),
-        *(({"outcome": outcome}, None) for outcome in ("refused", "shutdown")),
-    ],
-)
-def test_the_objective(fields, met):
-    assert objective_met(stream(**fields), OBJECTIVES) is met
 
 
 @pytest.mark.parametrize(

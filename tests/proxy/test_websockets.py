@@ -1,22 +1,23 @@
-"""WebSocket conversations through a running proxy: metrics, broken connections and unreadable frames."""
+"""WebSockets through a running proxy: metrics, broken connections and unreadable frames."""
 
 import json
 import socket
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.support.conversations import event, live_audio, response_end
+from tests.support.conversations import LIVE, event, live_audio, response_end
 from tests.support.process import running_proxy, wait_for
 from tests.support.websocket_provider import WORDS, converse, running_websocket_provider
 
 SECRET = "a private sentence"
 CREATED = json.dumps(event("response.created", response={"id": "r"}))
 WORD = json.dumps(event("response.output_text.delta", delta=SECRET))
-_ROUTES = [f"r{number}" for number in range(12)]
+_ROUTES = [f"r{number}" for number in range(20)]
 _UNUSED_ROUTES = iter(_ROUTES)
 
 
@@ -32,7 +33,9 @@ def settings(provider, **more):
 
 @pytest.fixture(scope="module")
 def proxy(provider, tmp_path_factory):
-    config = settings(provider, objectives={"ttft_seconds": 0.2}, limits={"inspect_bytes": 100_000})
+    config = settings(
+        provider, objectives={"ttft_seconds": 0.2, "stall_seconds": 0.4}, limits={"inspect_bytes": 100_000}
+    )
     config["prices"] = {"m": {"input": 1000, "output": 2000}}
     with running_proxy(tmp_path_factory.mktemp("proxy"), config=config) as proxy:
         yield proxy
@@ -49,7 +52,9 @@ def route(provider):
 
 @contextmanager
 def ask(proxy, route):
-    with connect(f"ws://127.0.0.1:{proxy.port}/{route}/v1/responses", proxy=None) as connection:
+    with connect(
+        f"ws://127.0.0.1:{proxy.port}/{route}/v1/responses", proxy=None, max_size=None
+    ) as connection:
         connection.send(json.dumps(event("response.create", model="m", input=SECRET)))
         yield connection
 
@@ -110,6 +115,79 @@ def test_a_request_without_an_answer_is_overdue_and_then_unanswered(proxy, provi
     record = proxy.record(route=route, operation="chat")
     assert (record["outcome"], record["unanswered"]) == ("client_closed", True)
     assert proxy.metric("requests_overdue", route=route) == 0
+
+
+def test_a_response_that_freezes_is_stalled_while_it_lasts_and_then_one_failure(proxy, provider, route):
+    provider.handler = lambda connection: (
+        connection.recv(),
+        *map(connection.send, (CREATED, WORD)),
+        list(connection),
+    )
+    with ask(proxy, route):
+        wait_for(lambda: proxy.metric("requests_stalled", route=route, model="m") == 1)
+    record = proxy.record(route=route, operation="chat")
+    assert (record["stalled"], record["objective_met"], record["longest_stall_s"] > 0.4) == (
+        True,
+        False,
+        True,
+    )
+    assert proxy.metric("requests_stalled", route=route) == 0
+    assert proxy.metric("requests_failed_total", route=route, reason="stalled") == 1
+    assert proxy.metric("requests_failed_total", route=route) == 1
+
+
+def test_waiting_for_the_clients_tool_is_no_stall_but_silence_after_its_result_is(proxy, provider, route):
+    call = json.dumps({"toolCall": {"functionCalls": [{"name": "look", "args": {}}]}})
+    provider.handler = lambda connection: [connection.send(call) for sent in connection if "turns" in sent]
+    for number, answers in enumerate((False, True), 1):
+        with connect(f"ws://127.0.0.1:{proxy.port}/{route}{LIVE}", proxy=None) as connection:
+            connection.send(json.dumps({"clientContent": {"turns": [], "turnComplete": True}}))
+            connection.recv()
+            if answers:
+                connection.send(json.dumps({"toolResponse": {}}))
+            time.sleep(1.5)
+        assert proxy.records(number, route=route, operation="generate_content")[-1]["stalled"] is answers
+
+
+def test_a_client_that_holds_a_response_up_gets_no_speed_and_no_stall(proxy, provider, route):
+    filler = json.dumps(event("keepalive", pad="x" * 90_000))
+
+    def handler(connection):
+        connection.recv()
+        for message in (CREATED, *[WORD, filler] * 200, json.dumps(response_end("r", 200))):
+            connection.send(message)
+        connection.recv()
+
+    provider.handler = handler
+    with ask(proxy, route) as connection:
+        time.sleep(1.5)
+        assert proxy.metric("requests_stalled", route=route) == 0
+        for _ in range(402):
+            connection.recv()
+    record = proxy.record(route=route, operation="chat")
+    assert (record["outcome"], record["speed_skipped"], record["longest_stall_s"]) == (
+        "ok",
+        "slow_client",
+        None,
+    )
+
+
+@pytest.mark.parametrize("compression", [False, True])
+def test_a_failure_after_a_message_of_17_mib_is_recorded(tmp_path, compression):
+    failed = json.dumps(response_end("r", type="response.failed", status="failed"))
+    messages = [CREATED, WORD, json.dumps(event("response.other", pad="x" * (17 << 20))), failed]
+    with (
+        running_websocket_provider(compression=compression) as provider,
+        running_proxy(tmp_path, config=settings(provider)) as proxy,
+    ):
+        provider.handler = lambda connection: (
+            connection.recv(),
+            *map(connection.send, messages),
+            list(connection),
+        )
+        with ask(proxy, "r0") as connection:
+            assert [connection.recv() for _ in messages] == messages
+        assert proxy.record(operation="chat")["outcome"] == "provider_error"
 
 
 def test_a_message_past_the_inspection_limit_passes_and_is_counted_as_lost(proxy, provider, route):

@@ -1,0 +1,98 @@
+"""Follows a WebSocket: a record for each response on it, and one for the connection."""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Final
+
+from tokentach.measure.turns.connection_reader import ConnectionReader, Read
+from tokentach.measure.turns.turn import Turn
+from tokentach.observe.backlog import BYTES_PER_READ, Backlog
+from tokentach.observe.generation import Generation
+from tokentach.observe.parts import MeasuringParts
+from tokentach.observe.recorder import OpenRecord
+from tokentach.observe.unparsed_request import UnparsedRequest
+
+# Dropping the backlog loses the rest of the connection, so a small limit on one message must not cause that.
+_MIN_BACKLOG: Final = 4 * 1024 * 1024
+
+
+class WebSocketConnection(UnparsedRequest):
+    """A request that asks for a WebSocket. If the upstream declines, it is like any unparsed request.
+
+    Bytes are parsed a little after they were forwarded, so a turn's record opens a little after its start.
+    """
+
+    def __init__(
+        self, parts: MeasuringParts, opened: OpenRecord, path: str, headers: Mapping[str, str]
+    ) -> None:
+        super().__init__(parts, opened)
+        self._path = path
+        self._headers = headers
+        self._reader: ConnectionReader | None = None
+        self._backlog: Backlog[Read] | None = None
+        self._generations: dict[Turn, Generation] = {}
+
+    def begin_reply(self, first_byte_at: float, status: int, headers: Mapping[str, str]) -> None:
+        super().begin_reply(first_byte_at, status, headers)
+        if status != 101:
+            return
+        parts = self._parts
+        max_bytes = parts.max_bytes()
+        self._reader = ConnectionReader(
+            self._path, headers, max_bytes, self._open_turn, self._close_turn, parts.count_loss
+        )
+        self._backlog = Backlog(self._reader, parts, max_bytes and max(max_bytes, _MIN_BACKLOG))
+        if self._reader.is_measured:
+            parts.recorder.close(self._opened)  # from here on, what is in flight is its responses
+
+    def add_read(self, now: float, data: bytes) -> None:
+        self._add((now, False, data))
+
+    def add_client_frames(self, now: float, data: bytes) -> None:
+        self._add((now, True, data))
+
+    def abandon(self) -> None:
+        if self._backlog:
+            self._backlog.release()
+        self._reader = self._backlog = None
+        while self._generations:
+            self._generations.popitem()[1].abandon()
+        super().abandon()
+
+    def _add(self, read: Read) -> None:
+        if backlog := self._backlog:
+            if not backlog.reads:
+                self._parts.scheduler.shortly.add(backlog.parse)
+            backlog.reads.append(read)
+            backlog.room -= len(read[2]) + BYTES_PER_READ
+            if backlog.room < 0:
+                backlog.parse_soon()
+
+    def _conclude(self) -> None:
+        if (reader := self._reader) and (backlog := self._backlog):
+            if not backlog.parse():
+                self._parts.scheduler.next_step.add(self._conclude)
+                return
+            backlog.contained(lambda: self._close(reader))
+        self.abandon()
+        super()._conclude()
+
+    def _close(self, reader: ConnectionReader) -> None:
+        record = self._record
+        record.outcome, error_type = reader.close(self._ended_at or 0, record.outcome)
+        record.error_type = None if record.outcome == "ok" else error_type or record.error_type
+        record.transport = "websocket"
+
+    def _open_turn(self, turn: Turn) -> None:
+        assert self._backlog
+        operation = turn.endpoint.operation if turn.facts.is_generation else "other"
+        route, dialect = self._opened.route, turn.endpoint.dialect.name
+        opened = self._parts.recorder.open(route, operation, dialect, self._headers, turn.started_at)
+        opened.record.transport, opened.record.status = "websocket", turn.status
+        self._generations[turn] = Generation(
+            self._parts, opened, turn.meter, self._blocks, self._backlog.parse, turn
+        )
+
+    def _close_turn(self, turn: Turn) -> None:
+        self._generations[turn].finish(turn.ended_at or perf_counter())
+        del self._generations[turn]

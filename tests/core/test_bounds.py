@@ -1,0 +1,132 @@
+"""Bodies that are large, or made to be costly: what is still read of them, and what that takes."""
+
+import base64
+import gzip
+import json
+import tracemalloc
+import zlib
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.core.test_properties import cuts, split
+from tests.support.streams import CHAT, RESPONSES, as_json, chat, chat_end, measure, sse, typed
+from tokentach.measure.client_blocks import ClientBlocks
+from tokentach.measure.meter import Meter
+from tokentach.observe.backlog import Backlog
+from tokentach.observe.http_call import HttpCall
+from tokentach.observe.request_copy import InspectionBudget
+from tokentach.observe.scheduler import Scheduler
+from tokentach.wire.decoding import Unreadable
+from tokentach.wire.encodings import Inflater
+from tokentach.wire.endpoints import find_endpoint
+from tokentach.wire.skimming import Skimmer
+
+JSON = {"content-type": "application/json"}
+FLOATS = [-0.0123456789, 1e-05] * 768
+VECTORS = {"floats": FLOATS, "base64": base64.b64encode(bytes(range(256)) * 24).decode()}
+
+
+def peak_mib(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1] >> 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("form", VECTORS)
+def test_embeddings_keep_their_usage_without_keeping_their_vectors(form, indent):
+    data = [{"embedding": VECTORS[form], "index": index} for index in range(20)]
+    body = json.dumps({"data": data, "model": "e", "usage": {"prompt_tokens": 77}}, indent=indent).encode()
+    reads = [(1, body[start : start + 7001]) for start in range(0, len(body), 7001)]
+    record = measure(reads, "/v1/embeddings", headers=JSON, max_bytes=10_000)
+    assert (record.outcome, record.response_model, record.input_tokens) == ("ok", "e", 77)
+    assert not record.input_estimated
+
+
+texts = st.text('a"\\[]1é', max_size=8)
+skimmed_values = st.recursive(
+    texts | texts.map(lambda text: text * 600) | st.sampled_from([[], [1, 2.5], FLOATS[:200], 7]),
+    lambda inner: st.dictionaries(texts, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def shortened(value):
+    if isinstance(value, dict):
+        return {key: shortened(item) for key, item in value.items()}
+    return value if len(as_json(value)) < 256 else "-" if isinstance(value, str) else [0.0]
+
+
+@given(skimmed_values, cuts)
+def test_skimming_drops_only_what_is_long_however_it_is_split(value, positions):
+    skimmer = Skimmer()
+    kept = b"".join(skimmer.feed(part) for _, part in split(as_json({"a": value, "z": 1}), positions))
+    assert json.loads(kept + skimmer.undecided) == {"a": shortened(value), "z": 1}
+
+
+def test_an_event_past_the_limit_still_tells_how_the_stream_ended():
+    response = {"status": "failed", "instructions": "x" * 50_000, "error": {"code": "server_error"}}
+    reads = [
+        (1, typed("response.output_text.delta", delta="a")),
+        (2, typed("response.failed", response=response)),
+    ]
+    record = measure(reads, RESPONSES, max_bytes=2000)
+    assert (record.outcome, record.error_type, record.ttft_s) == ("provider_error", "server_error", 1)
+
+
+def test_a_whole_reply_past_the_limit_keeps_its_usage_and_claims_no_text():
+    body = {"choices": [{"message": {"content": "x" * 50_000}}], "usage": {"completion_tokens": 9000}}
+    record = measure([(1, as_json(body))], headers=JSON, max_bytes=2000)
+    assert (record.outcome, record.output_tokens, record.answer_chars) == ("ok", 9000, None)
+
+
+def test_a_flood_of_empty_gzip_members_is_given_up_early(monkeypatch):
+    started, start = [], zlib.decompressobj
+    monkeypatch.setattr(zlib, "decompressobj", lambda *options: started.append(1) or start(*options))
+    with pytest.raises(Unreadable):
+        list(Inflater("gzip", 16 << 20).slices(gzip.compress(b"") * 150_000))
+    assert len(started) < 5000
+
+
+def test_a_member_for_each_event_is_no_flood():
+    member = gzip.compress(chat("a"))
+    assert b"".join(Inflater("gzip", 10_000).slices(member * 5000)) == chat("a") * 5000
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda: b"data:a\n" * 570_000 + b"\n",
+        lambda: b'data: {"choices":[{"token_ids":[%b1]}]}\n\n' % (b"1," * 2_000_000),
+        lambda: sse({"choices": [{"delta": {"content": " a/" * 1_300_000 + "😀"}}]}),
+    ],
+    ids=["short lines", "small values", "wide text"],
+)
+def test_an_event_of_4_mb_takes_a_small_multiple_of_its_size(event):
+    reads = [(1, chat("a")), (2, event()), (3, chat_end(5))]
+    record, peak = peak_mib(lambda: measure(reads))
+    assert (record.outcome, record.output_tokens) == ("ok", 5)
+    assert peak < 36
+
+
+def test_many_short_blocks_add_up_to_a_slow_client():
+    blocks = ClientBlocks()
+    for second in range(1000):
+        blocks.note(second, True)
+        blocks.note(second + 0.0001, False)
+    assert (blocks.was_slow(0, 1000), blocks.was_slow(900, 1000)) == (True, False)
+
+
+async def test_tiny_reads_count_for_the_memory_that_keeping_them_takes():
+    meter = Meter(find_endpoint("POST", CHAT), 1 << 20)
+    meter.begin_reply(200, {"content-type": "text/event-stream"})
+    parts = SimpleNamespace(budget=InspectionBudget(50_000), scheduler=Scheduler(print))
+    call = SimpleNamespace(_backlog=Backlog(meter, parts, 1 << 20), _started_at=0)
+    for _ in range(1000):
+        HttpCall.add_read(call, 1, b"\n")
+    assert not meter.reading and len(call._backlog.reads) < 400
