@@ -10,6 +10,7 @@ import yaml
 from tests.support.process import fetch, wait_for
 from tests.support.streams import chat, chat_end
 from tests.support.upstream import TIMEOUT_S, Upstream
+from tests.support.variants import with_patch
 
 EVENTS = [chat("a"), chat_end(1_000_000)]
 
@@ -75,6 +76,28 @@ def test_a_bad_file_keeps_the_old_settings_until_it_is_mended(start_proxy):
     proxy.config_path.write_text(good)
     hang_up(proxy)
     assert proxy.metric("config_last_reload_successful") == 1
+
+
+ONLY_IN_THREADS = with_patch("""
+import pathlib, ssl, sys, threading, yaml
+def say_if_on_the_loop(name):
+    if threading.current_thread() is threading.main_thread() and pathlib.Path("started").exists():
+        print("on the loop:", name, file=sys.stderr, flush=True)
+def watched(function):
+    return lambda *arguments, **options: say_if_on_the_loop(function) or function(*arguments, **options)
+yaml.load, yaml.parse = watched(yaml.load), watched(yaml.parse)
+ssl.create_default_context = watched(ssl.create_default_context)
+sys.addaudithook(lambda event, what: event == "import" and "boto" in what[0] and say_if_on_the_loop(what[0]))
+""")
+
+
+def test_a_reload_does_its_slow_work_off_the_event_loop(start_proxy, tls_upstream, tmp_path):
+    proxy = start_proxy(options={"command": ONLY_IN_THREADS, "cwd": tmp_path}).proxy
+    (tmp_path / "started").touch()
+    signing = {"upstream": tls_upstream.url, "aws_sign": True, "region": "us-east-1"}
+    proxy.config_path.write_text(changed(proxy, routes={"up": signing}))
+    hang_up(proxy)
+    assert "on the loop" not in proxy.stderr()
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux has all of 127.0.0.0/8")

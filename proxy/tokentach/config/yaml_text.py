@@ -37,6 +37,10 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
 
+def has_mapping(valid_yaml: bytes) -> bool:
+    return any(isinstance(event, yaml.MappingStartEvent) for event in yaml.parse(valid_yaml, _TextLoader))
+
+
 def parse_yaml(text: bytes | str, source: str) -> Any:
     try:
         check_expansion(text, _TextLoader)

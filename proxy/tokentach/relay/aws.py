@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, Final
 
 import botocore.session
@@ -56,7 +57,6 @@ class _Session(botocore.session.Session):
 
 class AwsSigner:
     def __init__(self) -> None:
-        self._session = _Session()
         self._thread = ThreadPoolExecutor(1, "aws-credentials")  # refreshing them calls out to AWS
         self._fetching: asyncio.Future[ReadOnlyCredentials | None] | None = None
 
@@ -95,6 +95,11 @@ class AwsSigner:
         if credentials := fetching.result():
             return credentials
         raise unreachable("aws_credentials", "the proxy has no AWS credentials to sign with")
+
+    @cached_property
+    def _session(self) -> _Session:
+        """Made in the thread, as a reload that adds signing must not hold up the event loop."""
+        return _Session()
 
     def _fetch(self) -> ReadOnlyCredentials | None:
         try:

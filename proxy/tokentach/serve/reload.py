@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Final
 
 import msgspec
 
 from tokentach.config.load import Config
-from tokentach.config.yaml_text import parse_yaml
+from tokentach.config.yaml_text import has_mapping
 from tokentach.diagnostics import describe, log
 from tokentach.errors import UserError
 
@@ -51,21 +52,30 @@ class Reloader:
             before, seen = seen, await asyncio.to_thread(read_file, self._file)
             # A file that is still being written can be valid and wrong, so a change has to be seen twice.
             if asked or (seen != loaded and seen == before):
-                loaded = seen
                 self._on_result(await self._reload(seen))
+                loaded = seen
 
     async def _reload(self, content: bytes | None) -> bool:
         try:
-            # With no settings at all, the built-in routes would take the traffic of the user's own.
-            if content is not None and parse_yaml(content, str(self._file)) is None:
-                raise UserError(f"{self._file} is empty; write {{}} to ask for the defaults")
-            self._running = self._merge(await asyncio.to_thread(self._load))
+            self._running = await asyncio.to_thread(self._prepare, content)
             self._apply(self._running)
         except Exception as error:
             cause = error if isinstance(error, UserError) else describe(error)
             log.info("The configuration was not reloaded, and the old one stays: %s", cause)
             return False
         return True
+
+    def _prepare(self, content: bytes | None) -> Config:
+        """All that is slow, which would pause every stream if it ran on the event loop."""
+        new = self._load()
+        if read_file(self._file) != content:
+            raise UserError(f"{self._file} changed while it was being read")
+        # With no settings at all, the built-in routes would take the traffic of the user's own.
+        if not has_mapping(content or b""):
+            raise UserError(f"{self._file} is empty; write {{}} to ask for the defaults")
+        if any(route.settings.aws_sign for route in new.routes.values()):
+            import_module("tokentach.relay.aws")
+        return self._merge(new)
 
     def _merge(self, new: Config) -> Config:
         running = self._running
