@@ -1,6 +1,9 @@
 """Either side fails or leaves partway."""
 
+import json
 import random
+import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.process import wait_for
-from tests.support.streams import CHAT, DONE, chat, chat_end, chat_usage, sse
+from tests.support.streams import CHAT, DONE, chat, chat_end, chat_request, chat_usage, sse
 from tests.support.upstream import SSE, TIMEOUT_S, Client, Served, call
 
 CONFIG = {"metrics": {"max_models": 100}}
@@ -207,6 +210,41 @@ def test_an_upload_that_is_abandoned_does_not_reach_the_upstream_as_whole(shared
     assert wait_for(lambda: cut) == [b"half"]
 
 
+def test_a_client_that_resets_during_a_blocked_upload_is_noticed(shared_proxy, upstream):
+    noticed = threading.Event()
+    upstream.script = lambda served: noticed.wait(TIMEOUT_S)
+    client = Client(shared_proxy.port).request(f"/once{CHAT}", headers={"Content-Length": 2**30})
+    client.socket.settimeout(0.2)
+    with pytest.raises(TimeoutError):
+        client.send(bytes(50_000_000))
+    client.reset()
+    record = shared_proxy.record(route="once", outcome="client_closed")
+    noticed.set()
+    assert (record["unanswered"], record["objective_met"]) == (False, None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a close behind unread bytes")
+def test_a_client_that_closes_while_its_upload_waits_for_a_connection_is_noticed(start_proxy):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        route = {"upstream": f"https://127.0.0.1:{mute.getsockname()[1]}"}
+        proxy = start_proxy(routes={"up": route}).proxy
+        Client(proxy.port).request(f"/up{CHAT}", b"{", headers={"Content-Length": 50}).close()
+        assert proxy.record(route="up")["outcome"] == "client_closed"
+
+
+def test_an_abandoned_upload_is_not_blamed_on_the_provider(start_proxy, upstream):
+    upstream.script = Served.wait_until_closed
+    proxy = start_proxy(objectives={"ttft_seconds": 0.01, "reply_seconds": 0.01}).proxy
+    for unsent, blamed in ((1, False), (0, True)):
+        body = json.dumps(chat_request(f"unsent-{unsent}")).encode()
+        with Client(proxy.port).request(f"/up{CHAT}", body, headers={"Content-Length": len(body) + unsent}):
+            wait_for(lambda: proxy.metric("requests_in_flight"))
+            time.sleep(0.3)
+        record = proxy.record(request_model=f"unsent-{unsent}")
+        assert (record["outcome"], record["unanswered"]) == ("client_closed", blamed)
+        assert proxy.metric("requests_failed_total") == blamed
+
+
 @pytest.mark.parametrize(("status", "length", "outcome"), [(413, 0, "http_error"), (202, 9, "client_closed")])
 def test_a_reply_that_comes_before_the_upload_is_done(shared_proxy, upstream, status, length, outcome):
     def script(served):
@@ -251,9 +289,9 @@ def test_a_request_is_resent_once_if_a_reused_connection_is_dead(caller, upstrea
 @pytest.mark.parametrize(
     ("path", "size", "limits"),
     [
-        ("/v1/files", 400_000, {}),
+        ("/v1/messages/count_tokens", 400_000, {}),
         (CHAT, 400_000, {"inspect_total_bytes": 1000}),
-        ("/v1/files", 5_000_000, {}),
+        (CHAT, 5_000_000, {}),
     ],
     ids=["unmeasured", "no budget for inspection", "too large to keep"],
 )
@@ -266,15 +304,52 @@ def test_a_dead_connection_fails_no_request_whatever_measuring_holds(
     assert upstream.last.body == body
 
 
-def test_an_upload_of_unknown_length_goes_on_a_new_connection(shared_proxy, upstream):
+def upload_in_chunks(caller, size):
+    """Returns the status. The head goes first and alone, so the proxy cannot know the body's size."""
+    body = json.dumps(chat_request(caller.model, "x" * size)).encode()
+    with Client(caller.proxy.port) as client:
+        client.request(f"/up{CHAT}", headers={"Transfer-Encoding": "chunked"})
+        time.sleep(0.01)
+        for part in (body, b""):
+            client.send_chunk(part)
+        return client.status()
+
+
+def test_chunked_uploads_share_a_connection(caller, upstream):
+    assert [upload_in_chunks(caller, size) for size in (10, 200_000, 5_000_000)] == [200] * 3
+    assert len(upstream.connections) == 1
+    assert sum(record["connect_s"] is not None for record in caller.records(3)) == 1
+
+
+@pytest.mark.parametrize(("size", "status"), [(100_000, 200), (5_000_000, 502)])
+def test_a_chunked_upload_is_resent_only_if_its_copy_is_whole(caller, upstream, size, status):
     upstream.script = then_on_the_same_connection(Served.reset)
-    for _ in range(3):
-        with Client(shared_proxy.port) as client:
-            client.request("/up/v1/files", headers={"Transfer-Encoding": "chunked"})
-            for part in (bytes(100_000), b""):
-                client.send_chunk(part)
-            assert client.status() == 200
-    assert len(upstream.request_lines) == 3
+    assert [upload_in_chunks(caller, size) for _ in range(2)] == [200, status]
+    assert upstream.last.body == upstream.connections[0].body
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "resent"),
+    [
+        ("POST", "/v1/fine_tuning/jobs", False),
+        ("POST", "/v1/messages/batches", False),
+        ("POST", "/v1/files?next=/chat/completions", False),
+        ("PATCH", CHAT, False),
+        ("PATCH", "/tokenize", False),
+        ("GET", "/v1/models", True),
+        ("DELETE", "/v1/files/1", True),
+        ("POST", "/v1/messages?beta=true", True),
+        ("POST", "/v1/responses/input_tokens", True),
+        ("POST", "/v1beta/models/gemini:countTokens", True),
+        ("POST", "/publishers/anthropic/models/count-tokens:rawPredict", True),
+        ("POST", "/model/m/count-tokens", True),
+        ("POST", "/tokenize", True),
+    ],
+)
+def test_only_what_is_safe_to_repeat_is_resent(shared_proxy, upstream, method, path, resent):
+    upstream.script = then_on_the_same_connection(Served.reset)
+    statuses = [call(shared_proxy.port, f"/up{path}", method=method).status for _ in range(2)]
+    assert (statuses, len(upstream.request_lines)) == (([200, 200], 3) if resent else ([200, 502], 2))
 
 
 def test_the_proxys_own_pause_does_not_use_up_the_time_for_a_resend(caller, upstream):
@@ -315,14 +390,14 @@ def test_a_refusal_that_cuts_the_upload_short_reaches_every_caller(shared_proxy,
 @pytest.mark.parametrize("method", ["POST", "DELETE"])
 def test_a_request_that_may_have_been_served_is_not_resent(shared_proxy, upstream, route, fail, method):
     upstream.script = then_on_the_same_connection(fail)
-    statuses = [call(shared_proxy.port, f"/{route}/x", method=method).status for _ in range(2)]
+    statuses = [call(shared_proxy.port, f"/{route}{CHAT}", method=method).status for _ in range(2)]
     assert (statuses, len(upstream.request_lines)) == ([200, 502], 2)
 
 
 @pytest.mark.parametrize("method", ["POST", "GET"])
 def test_a_request_on_a_new_connection_is_not_resent(shared_proxy, upstream, method):
     upstream.script = Served.reset
-    reply = call(shared_proxy.port, "/up/x", method=method)
+    reply = call(shared_proxy.port, f"/up{CHAT}", method=method)
     assert (reply.status, reply.error["type"], len(upstream.request_lines)) == (502, "disconnected", 1)
 
 

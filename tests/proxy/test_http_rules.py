@@ -16,7 +16,7 @@ CONFIG = {"labels": {"user": {"header": "X-User", "strip": True}, "team": {"bagg
 CHUNKED = {"transfer-encoding": "chunked"}
 
 
-@pytest.mark.parametrize("garbage", [b"zz\r\n", b"3\r\nabcd\r\n", b"-1\r\n"])
+@pytest.mark.parametrize("garbage", [b"zz\r\n", b"3\r\nabcd\r\n", b"3\r\nabcxx0\r\n\r\n", b"-1\r\n"])
 def test_a_bad_chunk_in_mid_upload_is_a_400_at_once(shared_proxy, upstream, garbage):
     cut = []
     upstream.script = lambda served: cut.append(served.read_until_cut())
@@ -82,6 +82,77 @@ def test_a_request_whose_framing_is_in_doubt_is_refused(shared_proxy, upstream, 
     with Client(shared_proxy.port) as client:
         client.send(b"POST /up/x HTTP/1.1\r\nHost: proxy\r\n%b\r\n0\r\n\r\n" % headers)
         assert (client.status(), client.headers["connection"], upstream.request_lines) == (400, "close", [])
+
+
+CHUNKS = b"2\r\nok\r\n0\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("framing", "body"),
+    [
+        (b"Content-Length: 2\r\nContent-Length: 2", b"ok"),
+        (b"Content-Length: 2, 02", b"ok"),
+        (b"Content-Length : 2", b"ok"),
+        (b"content-length\t:\t2\t", b"ok"),
+        (b"Content-Length:\r\n 2", b"ok"),
+        (b"Content-Length\x0b: 2", b"ok"),
+        (b"Transfer-Encoding: identity\r\nContent-Length: 2", b"ok"),
+        (b"Transfer-Encoding:\r\nContent-Length: 2", b"ok"),
+        (b"Content-Length: 99\r\nTransfer-Encoding: chunked", CHUNKS),
+        (b"Transfer-Encoding: chunked\r\nContent-Length: 1", CHUNKS),
+        (b"Transfer-Encoding: chunked\t", CHUNKS),
+        (b"Transfer-Encoding : Chunked,", CHUNKS),
+        (b"Transfer-Encoding: identity\r\nTransfer-Encoding:\r\n\tchunked", CHUNKS),
+        (b"Transfer-Encoding: chunked", b"2 \nok\n0\n\n"),
+    ],
+)
+def test_an_oddly_framed_reply_is_relayed_with_one_framing(shared_proxy, upstream, framing, body):
+    def script(served):
+        served.send(b"HTTP/1.1 200 OK\r\nServer: a\r\n%b\r\nServer : b\r\n" % framing)
+        time.sleep(0.005)
+        served.send(b"\r\n" + body)
+
+    upstream.script = script
+    with Client(shared_proxy.port) as client:
+        client.socket.settimeout(10)
+        for _ in range(2):
+            assert (client.request("/up/x").status(), client.read_body()) == (200, b"ok")
+            assert client.headers.keys() - {"server"} in ({"content-length"}, {"transfer-encoding"})
+            assert len(client.header_list) == 3
+    contradicts_itself = b"Content-Length" in framing and b"Transfer-Encoding" in framing
+    assert len(upstream.connections) == 1 + contradicts_itself
+
+
+@pytest.mark.parametrize(
+    "framing",
+    [
+        b"Content-Length: 2\r\nContent-Length: 3",
+        b"Content-Length: 2\r\nContent-Length : 3",
+        b"Content-Length: +2",
+        b"Content-Length:",
+        b"Transfer-Encoding: chunked, gzip",
+        b"Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
+        b"Transfer-Encoding: chunked;a=b",
+        b'Transfer-Encoding: "chunked"',
+        b"Transfer-Encoding: gzip\r\nContent-Length: 2",
+    ],
+)
+def test_a_reply_whose_end_is_in_doubt_is_a_502(shared_proxy, upstream, framing):
+    upstream.script = lambda served: served.send(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n%b" % (framing, CHUNKS))
+    with Client(shared_proxy.port) as client:
+        assert (client.request("/up/x").status(), client.headers["x-tokentach-error"]) == (
+            502,
+            "bad_response",
+        )
+
+
+@pytest.mark.parametrize("label", [b"chunked\t", b"Chunked ", b"\tchunked"])
+def test_an_oddly_labelled_upload_is_relayed_whole_or_refused(shared_proxy, upstream, label):
+    with Client(shared_proxy.port) as client:
+        client.send(
+            b"POST /up/x HTTP/1.1\r\nHost: proxy\r\nTransfer-Encoding: %b\r\n\r\n%b" % (label, CHUNKS)
+        )
+        assert (client.status(), [each.body for each in upstream.connections]) in ((200, [b"ok"]), (400, []))
 
 
 def test_another_protocol_is_turned_away_without_waiting_for_a_blank_line(shared_proxy):

@@ -16,6 +16,7 @@ from tokentach.relay.aiohttp_internals.heads import HeadReader, MalformedHead, R
 from tokentach.relay.bodies import Body
 from tokentach.relay.failures import Failure, overload, refusal
 from tokentach.relay.idle_timer import IdleTimer
+from tokentach.relay.sockets import was_closed, was_reset
 from tokentach.relay.tls import TlsSession
 from tokentach.resources.budget import Budget, Reservation
 
@@ -132,6 +133,9 @@ class ClientConnection(asyncio.BufferedProtocol):
             self._close(linger=False)
 
     def check_time_limits(self, elapsed: float) -> None:
+        if self._has_left_unnoticed():
+            self.abort()
+            return
         if self.handler:
             self.handler.check_time_limits(elapsed)
         if self.write_blocked:
@@ -203,6 +207,14 @@ class ClientConnection(asyncio.BufferedProtocol):
         if handler:
             handler.on_client_gone(self._stopped_reading)
 
+    def _has_left_unnoticed(self) -> bool:
+        """The event loop says nothing of a connection that is not being read."""
+        if self._reading or self._transport is None or self._transport.is_closing():
+            return False
+        connection = self._transport.get_extra_info("socket")
+        # What a WebSocket's client sent before it closed must still be delivered.
+        return was_reset(connection) or (not self._is_tunnel and was_closed(connection))
+
     def _receive(self, data: bytes) -> None:
         if self._is_tunnel and self.handler:
             self.handler.on_client_data(data, False)
@@ -221,17 +233,17 @@ class ClientConnection(asyncio.BufferedProtocol):
             request = heads.read_request(data)
         except MalformedHead:
             if data.startswith(http2.PREFACE):
-                self._turn_away(http2.refuse(), http2.GO_AWAY)
+                self._refuse(http2.refuse(), http2.GO_AWAY)
             else:
-                self._turn_away(_bad_request("the request is not valid HTTP, or its headers are too large"))
+                self._refuse(_bad_request("the request is not valid HTTP, or its headers are too large"))
             return
         if not self._head_reservation.resize(heads.partial_bytes):
-            self._turn_away(overload("too many requests' headers are unfinished"))
+            self._refuse(overload("too many requests' headers are unfinished"))
         elif request:
             self._requests += 1
             body = self._decode(request.body, heads.take_rest())
             if request.body.malformed:
-                self._turn_away(_bad_request("the request's body is not valid HTTP"))
+                self._refuse(_bad_request("the request's body is not valid HTTP"))
             else:
                 self._events.on_request(self, request, self._active_at, body)
 
@@ -269,7 +281,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             self.set_reading(True)
             self._receive(waiting)
 
-    def _turn_away(self, failure: Failure, reply: bytes | None = None) -> None:
+    def _refuse(self, failure: Failure, reply: bytes | None = None) -> None:
         self._events.on_bad_request(failure)
         self.write(reply or failure.as_reply(None, "", keep_alive=False))
         self._close(linger=True)

@@ -68,8 +68,7 @@ def head_bytes(first_lines: bytes, headers: Headers) -> bytes:
 
 
 def reply_head(reply: ReplyHead, *, chunked: bool, keep_alive: bool) -> bytes:
-    dropped = _HOP_BY_HOP | _LENGTH if "transfer-encoding" in reply.headers else _HOP_BY_HOP
-    headers = _end_to_end(reply.raw_headers, reply.headers, dropped)
+    headers = _end_to_end(reply.raw_headers, reply.headers, _HOP_BY_HOP)
     if chunked:
         headers.append(_chunked_label(reply.headers))
     if reply.status == 101:

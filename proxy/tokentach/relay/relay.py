@@ -13,7 +13,7 @@ from tokentach.observe.guard import GuardedObserver
 from tokentach.relay import failures
 from tokentach.relay.aiohttp_internals.heads import RequestHead
 from tokentach.relay.downstream import ClientConnection
-from tokentach.relay.exchange import Exchange, Shared
+from tokentach.relay.exchange import Exchange, ExchangeDependencies
 from tokentach.relay.failures import Failure
 from tokentach.relay.headers import RequestHeaderFilter, headers_for_measuring
 from tokentach.relay.pool import ConnectionPool
@@ -54,7 +54,7 @@ class Relay:
         self._head_budget = Budget(capacity.unfinished_head_bytes)
         self._rewriting_budget = Budget(capacity.whole_body_bytes)
         self._pool = ConnectionPool(limits, capacity.requests)
-        self._shared = Shared(
+        self._dependencies = ExchangeDependencies(
             limits,
             self._pool,
             Budget(capacity.resend_bytes),
@@ -124,10 +124,10 @@ class Relay:
         )
         headers = self._header_filter.apply(request)
         client.handler = exchange = Exchange(
-            self._shared, client, request, route, target, headers, observation
+            self._dependencies, client, request, route, target, headers, observation, rewriting
         )
         try:
-            exchange.start(body, rewriting)
+            exchange.start(body)
         except Exception as error:
             log.error("A request failed inside the proxy: %s.", describe(error))
             exchange.fail(failures.internal_error())

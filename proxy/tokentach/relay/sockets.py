@@ -1,5 +1,6 @@
 """Socket options. The kernel's buffers count against the container's memory, so they are bounded too."""
 
+import select
 import socket
 import sys
 from contextlib import suppress
@@ -33,6 +34,19 @@ def upstream_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _UPSTREAM_RECEIVE_BYTES)
     _set_tcp_options(connection, _UNSENT | _KEEPALIVE)
     return connection
+
+
+def was_reset(connection: socket.socket) -> bool:
+    return bool(connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+
+
+def was_closed(connection: socket.socket) -> bool:
+    """Whether the peer has closed, behind bytes that we have not read. Only Linux tells."""
+    if sys.platform != "linux":
+        return False
+    poll = select.poll()
+    poll.register(connection, select.POLLRDHUP)
+    return bool(poll.poll(0))
 
 
 def _set_tcp_options(connection: socket.socket, options: dict[str, int]) -> None:

@@ -13,18 +13,15 @@ _MAX_COPY_BYTES: Final = 4 * 1024 * 1024
 class Upload:
     """Writes only while the upstream takes it, so at most one read of the body waits here."""
 
-    __slots__ = ("_chunked", "_copy", "_reservation", "_unsent", "done", "parts_written")
+    __slots__ = ("_chunked", "_copy", "_reservation", "_size", "_unsent", "done", "parts_written")
 
-    def __init__(self, head: bytes, body: list[bytes], done: bool, *, chunked: bool) -> None:
-        self.done = done  # the client has sent it all
-        self.parts_written = 0
-        self._chunked = chunked
-        if chunked:
-            body = [as_chunk(part, last=done and number == len(body)) for number, part in enumerate(body, 1)]
-        self._unsent = deque(body)
-        self._unsent[0] = head + body[0]  # in one packet
-        self._copy: list[bytes] | None = None
-        self._reservation: Reservation | None = None
+    def __init__(self, resend_budget: Budget) -> None:
+        self.done = False  # the client has sent it all
+        self.parts_written = self._size = 0
+        self._chunked = False
+        self._unsent: deque[bytes] = deque()
+        self._copy: list[bytes] | None = None  # of what was written, while the request may be resent
+        self._reservation = Reservation(resend_budget)
 
     @property
     def is_sent(self) -> bool:
@@ -34,10 +31,19 @@ class Upload:
     def is_backed_up(self) -> bool:
         return bool(self._unsent)
 
+    def begin(self, head: bytes, body: list[bytes], done: bool, *, chunked: bool) -> None:
+        self._chunked = chunked
+        for number, part in enumerate(body, 1):
+            self.add(part, done and number == len(body))
+        self._unsent.appendleft(head + self._unsent.popleft() if self._unsent else head)  # in one packet
+
     def add(self, data: bytes, done: bool) -> None:
         self.done = done
-        if framed := (as_chunk(data, last=done) if self._chunked else data):
+        if framed := (as_chunk(data, done) if self._chunked else data):
             self._unsent.append(framed)
+            self._size += len(framed)
+        if self._chunked and self._copy is not None and not self._reserve(self._size):
+            self.drop_copy()
 
     def write_to(self, upstream: UpstreamConnection) -> None:
         while self._unsent and not upstream.write_blocked:
@@ -47,24 +53,30 @@ class Upload:
             self.parts_written += 1
             upstream.write(part)
 
-    def keep_copy(self, length: int | None, budget: Budget) -> bool:
-        """Prepares for sending the request twice. False if it could turn out too large for that."""
-        if not self.done:  # or else it is all in memory anyway
-            self._reservation = Reservation(budget)
-            if length is None or length > _MAX_COPY_BYTES or not self._reservation.resize(length):
-                return False
-        self._copy = []
-        return True
+    def keep_copy(self, length: int | None) -> bool:
+        """Prepares for sending the request twice. False if it is known to be too large for that.
+
+        A chunked body is copied for as long as it fits. A dead connection fails long before then.
+        """
+        if self.done or self._reserve(length or self._size):  # one that is done is all in memory anyway
+            self._copy = []
+        return self._copy is not None
 
     def rewind(self) -> bool:
         """Starts again from the head. False if no copy is kept."""
         if self._copy is None:
             return False
         self._unsent.extendleft(reversed(self._copy))
-        self._copy = None
+        self.drop_copy()
         return True
 
     def drop_copy(self) -> None:
         self._copy = None
-        if self._reservation:
-            self._reservation.resize(0)
+        self._reservation.resize(0)
+
+    def release(self) -> None:
+        self._unsent.clear()
+        self.drop_copy()
+
+    def _reserve(self, size: int) -> bool:
+        return size <= _MAX_COPY_BYTES and self._reservation.resize(size)

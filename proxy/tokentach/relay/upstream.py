@@ -12,6 +12,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Final, Protocol
 
+from tokentach.relay.sockets import was_reset
 from tokentach.relay.tls import TlsSession
 
 _READ_BYTES: Final = 64 * 1024
@@ -123,8 +124,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     def eof_received(self) -> None:
         # libuv reports a reset that arrives together with the last bytes as an orderly end.
-        if number := self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            self._error = OSError(number, "reset")
+        if was_reset(self._socket):
+            self._error = ConnectionResetError()
         self._transport.abort()  # a close would wait for an upload that nobody reads any more
 
     def connection_lost(self, exc: Exception | None) -> None:

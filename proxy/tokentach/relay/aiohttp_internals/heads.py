@@ -15,6 +15,7 @@ from multidict import CIMultiDictProxy
 
 from tokentach.config.schema import Limits
 from tokentach.relay.bodies import Body, ChunkedBody, CloseDelimitedBody, SizedBody
+from tokentach.relay.reply_framing import with_one_framing
 
 RawHeaders = Sequence[tuple[bytes, bytes]]
 
@@ -49,7 +50,6 @@ class ReplyHead:
     reason: str
     headers: CIMultiDictProxy[str]
     raw_headers: RawHeaders
-    has_body: bool
     keep_alive: bool
     body: Body
 
@@ -129,14 +129,18 @@ class HeadReader:
             head = self._gather(data)
             if head is None:
                 if is_first_read and self._partial:
-                    self._parse(HttpResponseParser, data)
+                    self._parse(HttpResponseParser, data.partition(b"\n")[0])
                 return None
+            try:
+                head, contradicts_itself = with_one_framing(head)
+            except ValueError:
+                raise MalformedHead from None
             messages = self._parse(HttpResponseParser, head)
             if not messages:
                 raise MalformedHead
             message = messages[0][0]
             if message.code >= 200 or message.code == 101:
-                return _reply_head(message, method)
+                return _reply_head(message, method, contradicts_itself)
             data = self.take_rest()
 
     def _gather(self, data: bytes) -> bytes | None:
@@ -184,21 +188,19 @@ def _sized(content_length: str) -> SizedBody:
         raise MalformedHead from None
 
 
-def _reply_head(message: Any, method: str) -> ReplyHead:
+def _reply_head(message: Any, method: str, contradicts_itself: bool) -> ReplyHead:
     """Follows RFC 9112, section 6.3."""
     headers, status = message.headers, message.code
     length, coded = headers.get("content-length"), "transfer-encoding" in headers
     has_body = method != "HEAD" and status not in (101, 204, 304)
     # A server that contradicts itself about a body may yet send one, which the next caller would get.
-    contradicts_itself = (coded and length is not None) or (
-        status == 204 and (coded or length not in (None, "0"))
-    )
+    contradicts_itself |= status == 204 and (coded or length not in (None, "0"))
     body: Body
     if not has_body:
         body = SizedBody(0)
     elif message.chunked:
         body = ChunkedBody(strict=False)
     else:
-        body = CloseDelimitedBody() if coded or length is None else _sized(length)
+        body = CloseDelimitedBody() if length is None else _sized(length)
     keep_alive = not (message.should_close or contradicts_itself)
-    return ReplyHead(status, message.reason or "", headers, message.raw_headers, has_body, keep_alive, body)
+    return ReplyHead(status, message.reason or "", headers, message.raw_headers, keep_alive, body)
