@@ -50,7 +50,7 @@ spec:
             - name: TOKENTACH_ROUTES
               value: '{"vllm": {"upstream": "http://vllm.ml.svc:8000"}}'
             # For spans, add OTEL_EXPORTER_OTLP_ENDPOINT. Behind an egress proxy, repeat HTTPS_PROXY,
-            # HTTP_PROXY and NO_PROXY here, and add 127.0.0.1 to the application's NO_PROXY.
+            # HTTP_PROXY, ALL_PROXY and NO_PROXY here, and add 127.0.0.1 to the application's NO_PROXY.
           ports:
             - name: tokentach
               containerPort: 9642
@@ -83,9 +83,9 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 5
             failureThreshold: 3
-          # See "Sizing" in docs/performance.md. A lower CPU limit would delay tokens and distort timings.
+          # See "Sizing" in docs/kubernetes.md. A lower CPU limit would delay tokens and distort timings.
           resources:
-            requests: {cpu: 70m, memory: 128Mi}
+            requests: {cpu: 70m, memory: 144Mi}
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
             runAsNonRoot: true

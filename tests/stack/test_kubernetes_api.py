@@ -1,5 +1,6 @@
 """A real API server accepts what `inject` and the chart write, where `restricted` is enforced."""
 
+import base64
 import json
 import re
 import shutil
@@ -34,6 +35,7 @@ WEBHOOK = [
     *("PodDisruptionBudget", "PodMonitor", "Service", "ServiceAccount"),
 ]
 SHARED = {"enabled": True, "image": IMAGE}
+FINGERPRINT = {"tokentach-fingerprint": {"TOKENTACH_FINGERPRINT_KEY": "k" * 48}}
 NO_MONITORING = {part: {"enabled": False} for part in ("podMonitor", "prometheusRule", "dashboards")}
 EVERYTHING = yaml.safe_load((MANIFESTS / "values.yaml").read_text())
 VARIANTS = {
@@ -41,12 +43,12 @@ VARIANTS = {
     "webhook": ({"image": IMAGE}, [*MONITORING, *WEBHOOK]),
     "shared": (
         {"proxy": SHARED},
-        [*MONITORING, "ConfigMap", "Deployment", "NetworkPolicy", "PodDisruptionBudget", "Service"],
+        [*MONITORING, "ConfigMap", "Deployment", "NetworkPolicy", "PodDisruptionBudget", "Secret", "Service"],
     ),
     "bare": (
         NO_MONITORING
         | {"proxy": SHARED | {part: {"enabled": False} for part in ("networkPolicy", "podDisruptionBudget")}},
-        ["ConfigMap", "Deployment", "Service"],
+        ["ConfigMap", "Deployment", "Secret", "Service"],
     ),
     "everything": (
         EVERYTHING,
@@ -54,7 +56,7 @@ VARIANTS = {
             *MONITORING,
             *WEBHOOK,
             *("ConfigMap", "Deployment", "HorizontalPodAutoscaler", "NetworkPolicy"),
-            *("PodDisruptionBudget", "Service"),
+            *("PodDisruptionBudget", "Secret", "Service"),
         ],
     ),
 }
@@ -158,7 +160,7 @@ def test_a_variable_in_the_values_replaces_the_charts_own(cluster):
     text = render(cluster, values)
     # Helm 4 applies on the server, which refuses a name that occurs twice.
     cluster.kubectl("apply", "--server-side", "--dry-run=server", "-f", "-", stdin=text)
-    found = environment(pod_of(by_kind(text)["Deployment"])["spec"]["containers"][0])
+    found = environment(pod_of(by_kind(text)["Deployment"])["spec"]["containers"][0], FINGERPRINT)
     assert found["OTEL_RESOURCE_ATTRIBUTES"] == "pod=chat-1"
     assert found["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://10.0.0.1:4317"
 
@@ -192,7 +194,9 @@ def test_the_shared_proxy_reads_the_configuration_that_the_chart_writes(cluster,
     found = by_kind(render(cluster, EVERYTHING | NO_MONITORING | {"webhook": {"enabled": False}}))
     (tmp_path / "config.yaml").write_text(found["ConfigMap"]["data"]["config.yaml"])
     spec = pod_of(found["Deployment"])["spec"]
-    config = load_config(tmp_path / "config.yaml", environment(spec["containers"][0], {"otlp": {}}))
+    config = load_config(
+        tmp_path / "config.yaml", environment(spec["containers"][0], {"otlp": {}} | FINGERPRINT)
+    )
     assert str(config.routes["vllm"].upstream) == "http://vllm.ml.svc:8000"
     assert config.settings.limits.inspect_total_bytes == 128 * 1024 * 1024
     assert (config.settings.limits.drain_seconds, spec["terminationGracePeriodSeconds"]) == (900, 913)
@@ -317,6 +321,29 @@ def test_the_chart_has_no_links_and_says_so_if_its_dashboards_are_missing(cluste
     assert "lacks files/dashboards/*.json" in cluster.attempt("helm", "template", tmp_path / "chart").stderr
 
 
+def test_the_shared_proxys_replicas_have_one_key_that_survives_upgrades(cluster):
+    def key_after(*command, **proxy):
+        cluster.helm(*command, "tokentach", CHART, values=NO_MONITORING | {"proxy": SHARED | proxy})
+        [app] = pod_of(json.loads(cluster.kubectl("get", "deployment/tokentach", "-o=json")))["spec"][
+            "containers"
+        ]
+        secrets = {
+            each["metadata"]["name"]: {k: base64.b64decode(v).decode() for k, v in each["data"].items()}
+            for each in objects_in(cluster.kubectl("get", "secrets", "-o=json"))
+        }
+        return environment(app, secrets)["TOKENTACH_FINGERPRINT_KEY"]
+
+    first = key_after("install")
+    assert len(first) >= 32
+    assert key_after("upgrade", replicas=3) == first
+    cluster.kubectl("create", "secret", "generic", "mine", "--from-literal=TOKENTACH_FINGERPRINT_KEY=mine")
+    assert key_after("upgrade", fingerprintSecret="mine") == "mine"
+    assert key_after("upgrade") not in (first, "mine")
+    cluster.helm("uninstall", "tokentach")
+    own = {"proxy": SHARED | {"fingerprintSecret": "mine"}}
+    assert "Secret" not in by_kind(render(cluster, own))
+
+
 def test_the_webhooks_resources_can_be_removed(cluster):
     values = NO_MONITORING | {"image": IMAGE, "webhook": {"resources": None}}
     [webhook] = pod_of(by_kind(render(cluster, values))["Deployment"])["spec"]["containers"]
@@ -346,7 +373,7 @@ def test_an_image_without_a_tag_gets_the_charts_version_and_otlp_reaches_the_sha
     }
     [proxy] = pod_of(by_kind(render(cluster, values | PUSH_VALUES))["Deployment"])["spec"]["containers"]
     assert proxy["image"] == f"registry.example.com:5000/tokentach:{__version__}"
-    config = load_config(None, environment(proxy))
+    config = load_config(None, environment(proxy, FINGERPRINT))
     assert (config.settings.workload, config.settings.namespace) == ("tokentach", NAMESPACE)
     assert config.otlp.metrics.interval_s == 15
 

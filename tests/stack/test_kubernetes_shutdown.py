@@ -14,7 +14,7 @@ import yaml
 from tests.support.cluster import Cluster
 from tests.support.gated import TOKENS, chat_request, gated_provider, stream_events
 from tests.support.otlp import running_collector
-from tests.support.pods import CHART, IMAGE, environment, pod_of
+from tests.support.pods import CHART, IMAGE, pod_of
 from tests.support.process import running_proxy, wait_for
 from tokentach.kubernetes.sidecar import SHUTDOWN_SECONDS
 
@@ -136,7 +136,7 @@ async def test_the_shared_proxy_goes_on_accepting_after_the_signal(provider, cli
         "template", CHART, "-s", "templates/proxy/deployment.yaml", values=values
     )
     spec = pod_of(yaml.safe_load(rendered))["spec"]
-    limits = {name: value for name, value in environment(spec["containers"][0]).items() if "_LIMITS_" in name}
+    limits = {e["name"]: e["value"] for e in spec["containers"][0]["env"] if "_LIMITS_" in e["name"]}
     assert limits["TOKENTACH_LIMITS_ACCEPT_AFTER_SIGNAL_SECONDS"] == "5"
     assert limits["TOKENTACH_LIMITS_DRAIN_SECONDS"] == "600"
     assert spec["terminationGracePeriodSeconds"] > sum(map(int, limits.values()))

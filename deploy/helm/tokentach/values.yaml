@@ -13,7 +13,7 @@ otlp:
   # Send the request records there too, as logs.
   logs: false
 
-# Adds the sidecar to each new pod that is labelled tokentach/inject: "true". See docs/webhook.md.
+# Adds the sidecar to each new pod that is labelled tokentach/inject: "true". See docs/kubernetes.md.
 webhook:
   # true or false. Unset, the webhook is installed whenever `image` is set.
   enabled: null
@@ -34,6 +34,7 @@ webhook:
   # The longest that a pod's creation waits for a webhook that does not answer.
   timeoutSeconds: 3
   # The firewalls of private clusters let the API server reach this port on every node, as it is the kubelet's.
+  # On EKS Fargate the kubelet holds it at the pod's own address, so use 10260 there.
   port: 10250
   replicas: 2
   resources:
@@ -47,13 +48,14 @@ webhook:
   tolerations: []
   affinity: {}
 
-# Dashboards and alerts for native histograms, and a PodMonitor that converts to them. Needs Prometheus 3; see
-# docs/dashboards.md.
+# Dashboards and alerts for native histograms, and a PodMonitor that converts to them. Needs Prometheus 3, and
+# `sendNativeHistograms: true` on any remote write; see docs/dashboards.md.
 nativeHistograms: false
 
-# The name of your kube-prometheus-stack release. Its Prometheus reads only objects labelled
-# `release: <this name>`. "" leaves the label out.
-prometheusRelease: kube-prometheus-stack
+# A Prometheus reads only the PodMonitors and rules whose labels it selects. Unset, the chart copies those labels
+# from the cluster's Prometheus. `helm template` and Argo CD cannot look there, so give them the name of your
+# kube-prometheus-stack release, if it is not kube-prometheus-stack. "" adds no label.
+prometheusRelease: null
 
 podMonitor:
   enabled: true
@@ -65,7 +67,7 @@ podMonitor:
   podTargetLabels: []
   relabelings: []
   metricRelabelings: []
-  # For a service mesh that requires mutual TLS. See docs/service-meshes.md.
+  # For a service mesh that requires mutual TLS. See docs/kubernetes-networking.md.
   scheme: http
   tlsConfig: {}
   scrapeClass: ""
@@ -119,6 +121,10 @@ proxy:
   # A variable given here replaces the chart's own of that name.
   env: []
   envFrom: []
+  # A Secret whose key TOKENTACH_FINGERPRINT_KEY all replicas share, so that an agent's calls link up whichever
+  # replica serves them. With "", the chart generates one and keeps it across upgrades. `helm template` and
+  # Argo CD cannot read it back and would replace it at each rendering, so name your own there.
+  fingerprintSecret: ""
 
   # The pod's grace period is the sum of these, plus 5 seconds.
   shutdown:

@@ -6,10 +6,10 @@ from typing import Final
 TRAFFIC_PORT: Final = 8642
 ADMIN_PORT: Final = 9642
 
-# From measured use: see "Sizing" in docs/performance.md. A test holds deploy/sidecar.yaml to them.
+# From measured use: see docs/evidence.md. A test holds deploy/sidecar.yaml to them.
 CPU_REQUEST: Final = "70m"
 CPU_LIMIT: Final = "1"
-MEMORY_REQUEST: Final = "128Mi"
+MEMORY_REQUEST: Final = "144Mi"  # with the OpenTelemetry SDK, which loads when an endpoint is set
 MEMORY_LIMIT: Final = "512Mi"
 
 

@@ -28,10 +28,6 @@ labels:
   {{- toYaml $labels | nindent 2 }}
 {{- end }}
 
-{{- define "tokentach.prometheusLabels" -}}
-{{- with .Values.prometheusRelease }}release: {{ quote . }}{{ end -}}
-{{- end }}
-
 {{- define "tokentach.image" -}}
 {{- with .Values.image }}{{ . }}{{ if not (regexMatch "[:@][^/]+$" .) }}:{{ $.Chart.AppVersion }}{{ end }}{{ end -}}
 {{- end }}
@@ -50,11 +46,18 @@ labels:
 {{- omit (default dict .Values.proxy.config) "routes" "builtin_routes" "upstream" "objectives" "models" "prices" | toYaml -}}
 {{- end }}
 
+{{- define "tokentach.fingerprintSecret" -}}
+{{- default (printf "%s-fingerprint" (include "tokentach.fullname" .)) .Values.proxy.fingerprintSecret -}}
+{{- end }}
+
 {{- define "tokentach.ownEnv" -}}
 {{- $otlp := .Values.otlp -}}
 {{- with .Values.proxy -}}
 - name: POD_IP
   valueFrom: {fieldRef: {fieldPath: status.podIP}}
+- name: TOKENTACH_FINGERPRINT_KEY
+  valueFrom:
+    secretKeyRef: {name: {{ include "tokentach.fingerprintSecret" $ | quote }}, key: TOKENTACH_FINGERPRINT_KEY}
 - {name: TOKENTACH_LISTEN, value: "[$(POD_IP)]:8642"}
 - {name: TOKENTACH_ADMIN_LISTEN, value: "[$(POD_IP)]:9642"}
 - {name: TOKENTACH_CONFIG, value: /etc/tokentach/config.yaml}

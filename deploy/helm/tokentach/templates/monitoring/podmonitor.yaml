@@ -3,7 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "tokentach.metadata" (list $ (include "tokentach.prometheusLabels" $ | fromYaml) .labels) | nindent 2 }}
+  {{- include "tokentach.metadata" (list $ (include "tokentach.prometheus" (list $ "podMonitorSelector") | fromYaml).labels .labels) | nindent 2 }}
 spec:
   namespaceSelector:
     {{- if .namespaces }}

@@ -14,7 +14,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "tokentach.metadata" (list $ (include "tokentach.prometheusLabels" $ | fromYaml) .labels) | nindent 2 }}
+  {{- include "tokentach.metadata" (list $ (include "tokentach.prometheus" (list $ "ruleSelector") | fromYaml).labels .labels) | nindent 2 }}
 spec:
   groups:
     {{- toYaml $rules.groups | nindent 4 }}

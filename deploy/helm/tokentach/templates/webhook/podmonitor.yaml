@@ -1,6 +1,6 @@
 {{- if and (include "tokentach.webhook.enabled" .) .Values.podMonitor.enabled }}
 {{- $metadata := include "tokentach.webhook.metadata" . | fromYaml }}
-{{- $_ := mergeOverwrite $metadata.labels (include "tokentach.prometheusLabels" . | fromYaml) (default dict .Values.podMonitor.labels) }}
+{{- $_ := mergeOverwrite $metadata.labels (include "tokentach.prometheus" (list $ "podMonitorSelector") | fromYaml).labels (default dict .Values.podMonitor.labels) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
