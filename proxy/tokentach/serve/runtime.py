@@ -8,24 +8,36 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from tokentach.diagnostics import describe, log, start_diagnostics
 from tokentach.serve.memory import return_free_memory
 
+_T = TypeVar("_T")
+
 _EXIT_WITHIN_S: Final = 1
+
+
+def run_event_loop(main: Callable[[], Awaitable[_T]]) -> _T:
+    _prepare_process()
+    diagnostics = start_diagnostics()
+
+    async def run() -> _T:
+        asyncio.get_running_loop().set_exception_handler(_log_stray_error)
+        return await main()
+
+    try:
+        with asyncio.Runner(loop_factory=_new_loop) as runner:
+            return runner.run(run())
+    finally:
+        diagnostics.writer.flush(0.2)
 
 
 def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """Runs `main`, whose event is set by the first SIGTERM or SIGINT. The second ends the process."""
-    _prepare_process()
-    diagnostics = start_diagnostics()
 
     async def run() -> None:
-        loop = asyncio.get_running_loop()
-        loop.set_exception_handler(_log_stray_error)
-        stop = asyncio.Event()
-        signalled = False
+        loop, stop, signalled = asyncio.get_running_loop(), asyncio.Event(), False
 
         def on_signal(number: int, frame: object) -> None:
             nonlocal signalled
@@ -42,11 +54,7 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
         last_resort.daemon = True
         last_resort.start()
 
-    try:
-        with asyncio.Runner(loop_factory=_new_loop) as runner:
-            runner.run(run())
-    finally:
-        diagnostics.writer.flush(0.2)
+    run_event_loop(run)
 
 
 def on_hangup(callback: Callable[[], None]) -> None:
