@@ -82,7 +82,7 @@ class Record(msgspec.Struct, kw_only=True):
     cache_write_input_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
-    # Set where the provider bills other counts than those above. `cost` then uses these four alone.
+    # Set where the provider bills other counts than those above.
     billed_input_tokens: int | None = None
     billed_cached_input_tokens: int | None = None
     billed_cache_write_input_tokens: int | None = None

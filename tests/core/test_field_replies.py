@@ -2,6 +2,7 @@
 
 import json
 
+import yaml
 from msgspec.structs import asdict
 from pytest import approx
 
@@ -14,12 +15,13 @@ def replay(case, reads):
     path = case["path"].partition("?")[0]
     options = {"status": case["status"], "headers": case["headers"], "request": case["request"]}
     options["objectives"] = Objectives(ttft_seconds=1)
+    options["prices"] = yaml.safe_load(case.get("config", "{}")).get("prices")
     record = measure(reads, path, **options)
     assert measure(split_bytewise(reads), path, **options) == record
     return record
 
 
-@each_field_case("replies", "must-keep-passing")
+@each_field_case("replies", "more-replies", "must-keep-passing")
 def test_a_scripted_reply_gives_its_expected_values(file):
     case = json.loads(file.read_text())
     encoding = "latin-1" if "amazon" in case["headers"].get("content-type", "") else "utf-8"
@@ -31,6 +33,7 @@ def test_a_scripted_reply_gives_its_expected_values(file):
             now += step
     record = replay(case, reads)
     assert {name: asdict(record)[name] for name in case["expect"]} == approx(case["expect"], abs=0.002)
+    assert record.cost == approx(case["expect"].get("cost", record.cost))
 
 
 @each_field_case("recordings")

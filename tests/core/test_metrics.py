@@ -15,12 +15,11 @@ from prometheus_client import ProcessCollector
 from prometheus_client import parser as text_parser
 from prometheus_client.openmetrics import parser as openmetrics_parser
 
-from tokentach.config.schema import LabelSettings, MetricsSettings, Price
+from tokentach.config.schema import LabelSettings, MetricsSettings
 from tokentach.export.catalogue import METRICS, PREFIX
 from tokentach.export.declaration import Level
 from tokentach.export.metrics import Metrics
 from tokentach.export.request_log import readable_line
-from tokentach.measure.cost import cost
 from tokentach.measure.gaps import Gaps
 from tokentach.record import Record, prompt_size
 
@@ -299,15 +298,6 @@ def test_the_process_metrics_are_those_of_prometheus_client():
     theirs = {each.name: each.value for family in families for each in family.samples}
     assert ours == pytest.approx(theirs, rel=0.05, abs=1)
     assert ours["process_start_time_seconds"] == theirs["process_start_time_seconds"]
-
-
-def test_cost():
-    used = record(input_tokens=1000, cached_input_tokens=600, cache_write_input_tokens=100, output_tokens=50)
-    assert cost(used, Price(input=2, output=10)) == 0.0025
-    assert cost(used, Price(input=2, output=10, cache_read=0, cache_write=3)) == 0.0014
-    assert cost(record(operation="embeddings", input_tokens=1000), Price(input=2)) == 0.002
-    assert cost(used, None) is None
-    assert cost(record(input_tokens=1000), Price(input=2, output=10)) is None
 
 
 def test_the_line_for_a_terminal_marks_estimates():

@@ -14,36 +14,7 @@ from tests.support.streams import (
     sse,
     typed,
 )
-from tokentach.config.schema import Price
-from tokentach.measure.cost import cost
 from tokentach.wire.endpoints import find_endpoint
-
-
-class TestCost:
-    price = Price(input=1e6, output=10e6, cache_read=0.1e6, cache_write=2e6)
-
-    def test_cohere_bills_without_its_template(self):
-        usage = {"tokens": {"input_tokens": 500, "output_tokens": 11}, "cached_tokens": 448}
-        reply = {
-            "finish_reason": "COMPLETE",
-            "usage": usage | {"billed_units": {"input_tokens": 8, "output_tokens": 9}},
-        }
-        record = whole(reply, "/v2/chat")
-        assert (record.input_tokens, record.output_tokens, cost(record, self.price)) == (500, 11, 98)
-
-    def test_anthropic_bills_every_iteration(self):
-        last = {"input_tokens": 20, "output_tokens": 3}
-        compaction = {
-            "input_tokens": 5000,
-            "cache_read_input_tokens": 100,
-            "cache_creation_input_tokens": 50,
-            "output_tokens": 80,
-        }
-        record = whole(
-            {"stop_reason": "end_turn", "usage": last | {"iterations": [compaction, last]}}, MESSAGES
-        )
-        assert (record.input_tokens, record.output_tokens) == (20, 3)
-        assert cost(record, self.price) == 5020 + 10 + 100 + 830
 
 
 class TestServerTimings:
@@ -169,7 +140,6 @@ class TestNewerApis:
             input_tokens=7,
             input_estimated=False,
         )
-        assert cost(record, Price(input=1e6)) == 7
 
     def test_embeddings_without_a_count_have_an_estimate(self):
         request = {"requests": [{"model": "models/e", "content": {"parts": [{"text": "Eight ch"}]}}]}

@@ -31,3 +31,11 @@ def test_labels_and_rate_limits_reach_the_record_the_span_and_the_metrics(start_
     for metric in ("requests_total", "output_tokens_total", "time_to_first_token_seconds_count"):
         assert proxy.metric(metric, model="m", **labels) == proxy.metric(metric) == 1
     assert proxy.metric("rate_limit_remaining_ratio", route="up", model="m", limit="tokens") == 0.005
+
+
+def test_a_stated_cost_and_the_routes_backend_header_reach_the_record(start_proxy, upstream):
+    reply = chat("Hello", finish="stop", usage={"cost": 0.25})
+    upstream.script = lambda served: served.stream([reply], headers=SSE | {"X-Pod": "10.0.0.7:8000"})
+    caller = start_proxy(routes={"pods": {"upstream": upstream.url, "backend_header": "X-Pod"}})
+    caller.call("pods")
+    assert (caller.record()["cost"], caller.record()["backend"]) == (0.25, "10.0.0.7:8000")

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from pytest import approx
 
 from tests.support.streams import as_json
+from tokentach.measure.cost import fill_cost
 from tokentach.measure.turns.connection_reader import ConnectionReader
 from tokentach.record import Record
 
@@ -79,7 +80,15 @@ class Measured(NamedTuple):
 
 
 def converse(
-    path, script, *, relayed="client_closed", extensions="", random=None, max_bytes=1 << 20, lag_s=None
+    path,
+    script,
+    *,
+    relayed="client_closed",
+    extensions="",
+    random=None,
+    max_bytes=1 << 20,
+    lag_s=None,
+    prices=None,
 ):
     """`script` is (time, sender, message). The connection ends a second after its last message."""
     records, started = [], []
@@ -88,6 +97,7 @@ def converse(
         started.remove(turn)
         records.append(Record(time=str(turn.started_at), outcome="ok", lag_s=lag_s))
         turn.fill(records[-1])
+        fill_cost(records[-1], turn.meter.bill, prices or {})
 
     conversation = ConnectionReader(
         path, {"sec-websocket-extensions": extensions}, max_bytes, started.append, finish, lambda: None

@@ -5,6 +5,9 @@ import json
 import struct
 import zlib
 
+from tokentach.config.convert import convert
+from tokentach.config.schema import Price
+from tokentach.measure.cost import fill_cost
 from tokentach.measure.evidence import delivery_of, progress_of
 from tokentach.measure.judgement import Judge
 from tokentach.measure.meter import Meter
@@ -95,6 +98,11 @@ def split_randomly(reads, random):
     return [(at, part) for at, part in parts if part]
 
 
+def as_typed(settings):
+    """The configuration's reader takes every number as text."""
+    return json.loads(json.dumps(settings), parse_int=str, parse_float=str)
+
+
 def measure(
     reads,
     path=CHAT,
@@ -110,6 +118,7 @@ def measure(
     objectives=None,
     judge=None,
     lag_s=None,
+    prices=None,
 ):
     """With `objectives`, the record is judged too: by `judge`, or else by one that has learnt nothing."""
     endpoint = find_endpoint("POST", path)
@@ -136,4 +145,5 @@ def measure(
         record.route = "r"
         evidence = (progress_of(meter), delivery_of(meter, record))
         (judge or Judge()).conclude(record, objectives, *evidence, record.duration_s)
+    fill_cost(record, meter.bill, convert(as_typed(prices), dict[str, Price]))
     return record

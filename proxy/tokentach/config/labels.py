@@ -14,6 +14,7 @@ RESERVED_NAMES: Final = frozenset(
         # Labels of our own metrics
         *("provider", "route", "model", "response_model", "operation", "outcome", "status", "estimated"),
         *("prompt_size", "stream", "reason", "met", "retry", "limit", "stage", "what", "result"),
+        "priced",
         # Labels that Prometheus or its operator adds
         *("le", "quantile", "job", "instance", "namespace", "workload", "pod", "container", "endpoint"),
     )
@@ -60,11 +61,15 @@ def _check(name: str, label: LabelSettings, path: KeyPath) -> None:
             raise BadSetting((*path, key), "expected some text")
         if label.strip:
             raise BadSetting((*path, "strip"), "a fixed value has no header to strip")
-    elif not _HTTP_TOKEN.fullmatch(text):
-        raise BadSetting((*path, key), "expected a name with no spaces or colons, such as x-feature")
-    elif _CREDENTIAL.search(text.lower()):
-        raise BadSetting(
-            (*path, key), f"{text} looks like a credential, which must not reach metrics or logs"
-        )
-    elif key == "header" and label.strip and _NEVER_STRIPPED.fullmatch(text.lower()):
+        return
+    check_recorded_name(text, (*path, key))
+    if key == "header" and label.strip and _NEVER_STRIPPED.fullmatch(text.lower()):
         raise BadSetting((*path, "strip"), f"the upstream needs {text}, so it cannot be stripped")
+
+
+def check_recorded_name(name: str, path: KeyPath) -> None:
+    """Of a header or a baggage member whose value goes into records."""
+    if not _HTTP_TOKEN.fullmatch(name):
+        raise BadSetting(path, "expected a name with no spaces or colons, such as x-feature")
+    if _CREDENTIAL.search(name.lower()):
+        raise BadSetting(path, f"{name} looks like a credential, which must not reach metrics or logs")

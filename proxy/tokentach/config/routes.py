@@ -13,6 +13,7 @@ from tokentach.config.base_url import parse_base_url
 from tokentach.config.builtin import BUILTIN_ROUTES, recognise_host
 from tokentach.config.convert import BadSetting, KeyPath
 from tokentach.config.egress import egress_proxy
+from tokentach.config.labels import check_recorded_name
 from tokentach.config.schema import RouteSettings, Settings
 from tokentach.config.sdks import Sdk, sdk_for_upstream
 from tokentach.config.trust import client_context, system_trust
@@ -85,6 +86,8 @@ def _resolve(name: str, options: RouteSettings, environment: Mapping[str, str], 
     region = options.region or region
     if options.aws_sign and not (region or problem):
         raise BadSetting((*path, "region"), "missing; `aws_sign` needs it, such as us-east-1")
+    if options.backend_header:
+        check_recorded_name(options.backend_header, (*path, "backend_header"))
     aliases = _path_aliases(options.path_aliases, upstream, (*path, "path_aliases"))
     trust = _trust(options.ca_file, (*path, "ca_file")) if options.ca_file else None
     return Route(

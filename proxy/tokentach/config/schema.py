@@ -32,13 +32,28 @@ class Objectives(Struct, frozen=True):
     stall_seconds: Positive | None = None
 
 
-class Price(Struct, frozen=True):
-    """Per million tokens. Cache reads and writes cost the same as input unless they are given."""
+class TokenPrices(Struct, frozen=True, kw_only=True):
+    """Per million tokens. Only the cache's prices have defaults, which follow from `input`."""
 
     input: NotNegative
-    output: NotNegative = 0
+    output: NotNegative | None = None
     cache_read: NotNegative | None = None
     cache_write: NotNegative | None = None
+    cache_write_1h: NotNegative | None = None
+    audio_input: NotNegative | None = None
+    audio_cache_read: NotNegative | None = None
+    audio_output: NotNegative | None = None
+    image_output: NotNegative | None = None
+
+
+class LongPromptPrices(TokenPrices, frozen=True, kw_only=True):
+    tokens: Count  # a longer prompt gives its whole request these prices
+
+
+class Price(TokenPrices, frozen=True, kw_only=True):
+    web_search: NotNegative | None = None  # for one search
+    above: LongPromptPrices | None = None
+    multipliers: dict[str, NotNegative] = {}  # by service tier or speed mode
 
 
 class ModelSettings(Struct, frozen=True):
@@ -59,6 +74,7 @@ class RouteSettings(Struct, frozen=True):
     aws_sign_allow_remote: bool = False
     path_aliases: dict[str, str] = {}
     request_usage: bool = False
+    backend_header: str | None = None
 
 
 class LabelSettings(Struct, frozen=True):

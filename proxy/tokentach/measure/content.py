@@ -15,6 +15,7 @@ from tokentach.wire.pieces import (
     ENCRYPTED_REASONING,
     HIDDEN_REASONING,
     MEDIA,
+    NOTICES_END,
     REASONING,
     SERVER_TOOL,
     TEXT,
@@ -65,6 +66,10 @@ class AnswerText(TokenEstimate):
 
 class Content:
     def __init__(self) -> None:
+        self.has_unreadable_parts = False
+        self._start_over()
+
+    def _start_over(self) -> None:
         self.first_at: float | None = None
         self.first_answer_at: float | None = None
         self.first_encrypted_at: float | None = None  # of reasoning
@@ -80,7 +85,6 @@ class Content:
 
         self.has_hidden_reasoning = False
         self.has_media = False
-        self.has_unreadable_parts = False
         self._events_before_unreadable = 0
         self.last_at = 0.0
         self.last_kind: PieceKind | None = None  # of the latest content, or of a pause that followed it
@@ -146,6 +150,8 @@ class Content:
             self.last_kind = kind
         if kind is UNREADABLE:
             self.note_unreadable_part()
+        elif kind is NOTICES_END:
+            self._start_over()
         elif kind is HIDDEN_REASONING or kind is ENCRYPTED_REASONING:
             self.has_hidden_reasoning = True
             self.answer.pause(choice)

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 
 from tokentach.measure.speed_window import SpeedWindow
 from tokentach.wire.facts import LAST_CHOICE
-from tokentach.wire.pieces import MEDIA, TOOL_ARGUMENTS, PieceKind
+from tokentach.wire.pieces import MEDIA, TOOL_ARGUMENTS, TOOL_NAME, PieceKind
 
 
 @dataclass(slots=True)
 class ContentTiming:
     windows: dict[int, SpeedWindow] = field(default_factory=dict)  # by choice
     empty_deltas: int = 0
+    tool_calls: int = 0
     longest_stall: float | None = None
     longest_stall_at: float | None = None
     _last_at: float | None = None  # None before the first content and during a pause
+    _last_kind: PieceKind | None = None
     # Once there is a second choice: all content as if it were one. See `merge_choices`.
     _merged: SpeedWindow | None = None
 
@@ -23,6 +25,8 @@ class ContentTiming:
         # Providers hold tool arguments back until they parse, so a gap inside a call is no stall.
         if last_at is not None and at - last_at > (self.longest_stall or 0.0) and kind is not TOOL_ARGUMENTS:
             self.longest_stall, self.longest_stall_at = at - last_at, last_at
+        if kind is not self._last_kind:
+            self._change_kind(kind, choice)
         if kind is not MEDIA:
             (self.windows.get(choice) or self._open_window(choice)).add(at, chars)
             if self._merged:
@@ -37,6 +41,16 @@ class ContentTiming:
     def pause(self, choice: int) -> None:
         """The gap until the next content is neither generation time nor a stall."""
         self._last_at = None
+        self._pause_windows(choice)
+
+    def _change_kind(self, kind: PieceKind, choice: int) -> None:
+        if kind is TOOL_NAME or (kind is TOOL_ARGUMENTS and self._last_kind is not TOOL_NAME):
+            # Before a call shows, the model writes a wrapper for it that is never sent.
+            self.tool_calls += 1
+            self._pause_windows(choice)
+        self._last_kind = kind
+
+    def _pause_windows(self, choice: int) -> None:
         for window in filter(None, (self.windows.get(choice), self._merged)):
             window.paused = True
 

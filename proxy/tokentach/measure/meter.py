@@ -15,6 +15,7 @@ Invariants:
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Final
 
 from tokentach.measure.content import Content
@@ -22,6 +23,7 @@ from tokentach.measure.outcome import ReplySummary, decide_outcome
 from tokentach.measure.speed import Counted, classify_reasoning, measure_speed, select_counted
 from tokentach.measure.token_estimate import TokenEstimate
 from tokentach.record import Record, SkipReason
+from tokentach.wire.billing import Bill
 from tokentach.wire.decoding import Unreadable
 from tokentach.wire.encodings import SLICE_BYTES
 from tokentach.wire.endpoints import Endpoint
@@ -52,6 +54,7 @@ class Meter:
         self.content = Content()
         self.reading = False  # more of the body is wanted
         self.speed_window_s: float | None = None  # what `output_tps` was taken over; set by `fill`
+        self.bill: Bill | None = None  # what `cost` needs beside the record; set by `fill`
         self._endpoint = endpoint
         self._max_bytes = max_bytes
         self._request_is_read = False
@@ -212,6 +215,8 @@ class Meter:
                 self._fill_estimates(record, reply, generates)
             if reply.successful and generates:
                 self._fill_content(record, reply, slow_client)
+            if reply.successful:
+                self.bill = self._final_bill(record, reply.facts)
         if generates:
             record.speed_skipped = self._fill_speed(record, slow_client)
 
@@ -233,6 +238,7 @@ class Meter:
         record.response_model = printable(facts.model)
         record.response_id = printable(facts.response_id)
         record.service_tier = printable(facts.service_tier)
+        record.backend = record.backend or facts.backend
         record.speed_mode = printable(facts.speed_mode)
         record.finish_reasons = [reason for _, reason in sorted(facts.finish_reasons.items())] or None
         if not self._request_is_read:
@@ -251,10 +257,28 @@ class Meter:
         record.input_estimated = facts.counts_are_inferred
         if facts.counts_are_inferred or facts.reasoning_is_inferred:
             record.output_estimated = record.output_tokens is not None
-        if billed := facts.billed:
-            record.billed_input_tokens, record.billed_output_tokens = billed.input, billed.output
-            record.billed_cached_input_tokens = billed.cache_read
-            record.billed_cache_write_input_tokens = billed.cache_write
+        if (parts := facts.bill.parts) is not None:
+            record.billed_input_tokens = sum(part.input for part in parts)
+            record.billed_output_tokens = sum(part.output for part in parts)
+            record.billed_cached_input_tokens = sum(part.cache_read for part in parts)
+            record.billed_cache_write_input_tokens = sum(part.cache_write for part in parts)
+
+    def _final_bill(self, record: Record, facts: Facts) -> Bill:
+        """Its parts are None where the reply leaves unknown what is charged for."""
+        bill = facts.bill
+        has_uncounted_media = self.content.has_media and not (bill.audio_output or bill.image_output)
+        if has_uncounted_media or bill.has_uncounted_audio:
+            return replace(bill, parts=None)
+        if bill.parts is not None:
+            return bill
+        output = 0 if record.operation == "embeddings" else record.output_tokens
+        # An estimate cannot tell how much of a prompt was cached, nor how much reasoning was hidden.
+        input_is_known = record.input_tokens is not None and record.input_tokens == facts.total_input
+        output_is_known = output == facts.total_output or record.reasoning not in ("hidden", "summary")
+        # The requested model's prices do not apply after a fallback, and only `parts` could say which do.
+        if output is None or not (input_is_known and output_is_known) or facts.refusal_categories:
+            return bill
+        return replace(bill, parts=[facts.billed_as_counted(output)])
 
     def _output_may_be_unreported(self, reply: Reply) -> bool:
         """Some servers send zeros until the end, and a running count lags behind a stream that is cut."""
@@ -281,7 +305,10 @@ class Meter:
         content = self.content
         if not content.has_unreadable_parts and (reply.stream or record.outcome in ("ok", "provider_error")):
             record.answer_chars = content.text_chars
-            record.reasoning = classify_reasoning(content, reply.facts)
+            reasoning = classify_reasoning(content, reply.facts)
+            # Only the usage can show that nothing was generated out of sight.
+            is_counted = record.output_tokens is not None and record.output_tokens == reply.facts.total_output
+            record.reasoning = reasoning if is_counted or reasoning != "none" else None
         if record.outcome == "ok" and record.output_tokens and record.duration_s and not slow_client:
             record.e2e_tps = round(record.output_tokens / record.duration_s, 3)
         if not reply.stream:

@@ -10,6 +10,10 @@ from tokentach.wire.facts import Facts
 
 _MIN_WINDOW_TOKENS: Final = 4 - 1e-9
 _EVENTS_TOLERANCE: Final = 2  # a count may include an end-of-text token or two that no event carried
+# The usage counts a wrapper around each tool call that no event carries. Recordings show up to about 50.
+_MAX_WRAPPER_TOKENS: Final = 60
+_NEGLIGIBLE_SHARE: Final = 0.05
+_ABOUT_ONE_TOKEN: Final = 1.3  # by an estimate, which is not made with the model's own tokenizer
 
 
 def classify_reasoning(content: Content, facts: Facts) -> Reasoning:
@@ -19,7 +23,8 @@ def classify_reasoning(content: Content, facts: Facts) -> Reasoning:
         return "summary" if facts.reasoning_is_summary or shown_bytes < (reported or 0) else "full"
     if reported:
         return "full" if _reasoning_is_inline(content, reported, facts.total_output or 0) else "hidden"
-    return "hidden" if content.has_hidden_reasoning and reported is None else "none"
+    is_hidden = facts.reasoning_is_signed or (content.has_hidden_reasoning and reported is None)
+    return "hidden" if is_hidden else "none"
 
 
 def _reasoning_is_inline(content: Content, reasoning_tokens: int, output_tokens: int) -> bool:
@@ -37,12 +42,13 @@ class Counted(NamedTuple):
     timing: ContentTiming
     texts: tuple[TokenEstimate, ...]
     trusted_tokens: int | None  # None when the text has to be counted instead
-    empty_deltas_are_tokens: bool
+    empty_deltas_are_tokens: bool = False
+    tokens_with_wrappers: int | None = None  # the count, where only tool calls keep it from being trusted
 
 
 def select_counted(content: Content, facts: Facts) -> Counted:
     """Reasoning that is not streamed in full was generated out of sight, so only the answer can be timed."""
-    tokens = facts.total_output
+    tokens = facts.total_output and facts.total_output - facts.unsent_output
     timing = content.answer
     texts: tuple[TokenEstimate, ...] = (content.answer_text,)
     if classify_reasoning(content, facts) in ("none", "full"):
@@ -52,14 +58,21 @@ def select_counted(content: Content, facts: Facts) -> Counted:
         tokens = tokens - reasoning_tokens if tokens and reasoning_tokens else None
     # A count that includes audio or image tokens says nothing about the text.
     if tokens is None or tokens <= 0 or content.has_media:
-        return Counted(timing, texts, None, False)
+        return Counted(timing, texts, None)
 
     events = sum(window.events for window in timing.windows.values())
     if abs(tokens - events - timing.empty_deltas) <= _EVENTS_TOLERANCE < abs(tokens - events):
         return Counted(timing, texts, tokens, True)
+    if abs(tokens - events) <= _EVENTS_TOLERANCE:
+        return Counted(timing, texts, tokens)
     text_bytes = sum(text.utf8_bytes for text in texts)
     most_that_fit = max(text_bytes / 2 + 4 + content.textless_tokens, events + _EVENTS_TOLERANCE)
-    return Counted(timing, texts, tokens if tokens <= most_that_fit else None, False)
+    wrappers = timing.tool_calls * _MAX_WRAPPER_TOKENS
+    if facts.reasoning_count_is_doubtful or tokens > most_that_fit + wrappers:
+        return Counted(timing, texts, None)
+    if wrappers > tokens * _NEGLIGIBLE_SHARE:
+        return Counted(timing, texts, None, tokens_with_wrappers=tokens)
+    return Counted(timing, texts, tokens)
 
 
 class Speed(NamedTuple):
@@ -99,4 +112,13 @@ def _timed_tokens(counted: Counted) -> float:
     timed_share = sum(window.timed_size for window in windows) / max(
         sum(window.size for window in windows), 1
     )
-    return max(tokens - textless, 0) * timed_share + sum(window.timed_textless_tokens for window in windows)
+    timed = max(tokens - textless, 0) * timed_share + sum(window.timed_textless_tokens for window in windows)
+    if counted.trusted_tokens or not counted.timing.tool_calls:
+        return timed
+    # Arguments mostly come a token at a time, and then their events count them better than any estimate.
+    if timed <= timed_events * _ABOUT_ONE_TOKEN:
+        timed = timed_events
+    if most := counted.tokens_with_wrappers:
+        least = most - counted.timing.tool_calls * _MAX_WRAPPER_TOKENS
+        return min(max(timed, least * timed_share), most * max(timed_share, timed_events / events))
+    return timed

@@ -16,16 +16,17 @@ from tokentach.config.schema import Objectives
 from tokentach.export.metrics import ModelSeries
 from tokentach.export.sink import Finished
 from tokentach.export.telemetry import Telemetry
-from tokentach.measure.cost import cost
+from tokentach.measure.cost import fill_cost
 from tokentach.measure.evidence import Progress, delivery_of
 from tokentach.measure.gaps import Gaps
 from tokentach.measure.judgement import Judge, Trouble
 from tokentach.measure.lag_discount import NOTICEABLE_S, discount_lag
-from tokentach.measure.meter import Meter, seconds
+from tokentach.measure.meter import Meter, printable, seconds
 from tokentach.observe.faults import ReportFault
 from tokentach.observe.headers import HeaderReader
 from tokentach.record import Operation, Record, format_time
 from tokentach.resources.loop_lag import LagMonitor
+from tokentach.wire.backend import backend_in
 
 _FIRST_ARRIVAL_S: Final = 0.006  # the most by which a plain stream's window opens after its first content
 
@@ -114,6 +115,8 @@ class Recorder:
     def note_reply(self, opened: OpenRecord, at: float, status: int, headers: Mapping[str, str]) -> None:
         opened.record.status, opened.record.first_byte_s = status, seconds(at - opened.started_at)
         self._headers.read_reply(opened.record, headers)
+        if opened.route:
+            opened.record.backend = printable(backend_in(headers, opened.route.settings.backend_header))
 
     def follow(self, opened: OpenRecord, tokens_so_far: int, progress: Progress, now_s: float) -> None:
         """Keeps the token counter and the gauges of overdue and stalled requests current."""
@@ -145,9 +148,7 @@ class Recorder:
         held_up = record.speed_skipped == "slow_client" or lag > NOTICEABLE_S
         opened.gaps = meter.content.gaps if record.stream and record.chunks and not held_up else None
         self._judge.conclude(record, _objectives(opened), progress, delivery_of(meter, record), ended_s)
-        if prices:
-            price = prices.get(record.request_model or "") or prices.get(record.response_model or "")
-            record.cost = cost(record, price)
+        fill_cost(record, meter.bill, prices)
 
     def publish(self, opened: OpenRecord) -> None:
         """Each sink fails alone."""

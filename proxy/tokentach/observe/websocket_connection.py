@@ -89,6 +89,7 @@ class WebSocketConnection(UnparsedRequest):
         route, dialect = self._opened.route, turn.endpoint.dialect.name
         opened = self._parts.recorder.open(route, operation, dialect, self._headers, turn.started_at)
         opened.record.transport, opened.record.status = "websocket", turn.status
+        opened.record.backend = self._record.backend
         self._generations[turn] = Generation(
             self._parts, opened, turn.meter, self._blocks, self._backlog.parse, turn
         )

@@ -34,6 +34,7 @@ class Dialect(NamedTuple):
     read_headers: Callable[[Mapping[str, str], Facts], None] | None = None
     streams_by_default: bool = False
     opens_json_lines: Callable[[bytes], bool] | None = None
+    ends_at_done: bool = False  # gateways add `[DONE]` to other formats too, even after half a reply
 
 
 class Endpoint(NamedTuple):
@@ -44,7 +45,11 @@ class Endpoint(NamedTuple):
 
 
 _CHAT: Final = Dialect(
-    "openai-chat", openai_chat.read_event, openai_chat.read_body, server_timings.read_headers
+    "openai-chat",
+    openai_chat.read_event,
+    openai_chat.read_body,
+    server_timings.read_headers,
+    ends_at_done=True,
 )
 _COMPLETIONS: Final = _CHAT._replace(name="openai-completions")
 _RESPONSES: Final = Dialect("openai-responses", openai_responses.read_event, openai_responses.read_body)

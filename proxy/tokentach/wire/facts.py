@@ -2,16 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Final, NamedTuple
+from typing import Annotated, Final
 
 from msgspec import Meta, Raw, Struct
 
+from tokentach.wire.backend import plain_name
+from tokentach.wire.billing import Bill, Billed
+from tokentach.wire.counts import Count
 from tokentach.wire.pieces import PieceKind
 
-# A value outside these bounds is a field of the wrong type, and is dropped as one.
-# Some servers write counts as 12.0, hence the float.
-MAX_COUNT: Final = 20_000_000
-Count = Annotated[float, Meta(ge=0, le=MAX_COUNT, multiple_of=1)] | None
 ChoiceIndex = Annotated[int, Meta(ge=0)]
 LAST_CHOICE: Final = 255  # higher indexes are counted as this one, which bounds the state of a reply
 
@@ -21,7 +20,8 @@ _MAX_SERVER_SECONDS: Final = 86_400
 _IDENTIFIER: Final = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 # Finish reasons by which the server says that it gave up. There may be no other sign of the failure.
 _GAVE_UP: Final = re.compile(
-    r"(\w+_)?(error|failed|abort(ed)?|timeout|overloaded)|insufficient_system_resources?", re.IGNORECASE
+    r"(\w+_)?(error|failed|abort(ed)?|timeout|timed_out|overloaded)|insufficient_system_resources?",
+    re.IGNORECASE,
 )
 _NO_MESSAGE: Final = (Raw(), Raw(b'""'), Raw(b"null"))
 
@@ -43,22 +43,16 @@ class Envelope(Struct):
     error: ErrorBody | str | None = None
 
 
-class Billed(NamedTuple):
-    """The counts that the provider charges for, where they are not the ones that it reports as usage."""
-
-    input: int  # cache reads and writes included
-    cache_read: int
-    cache_write: int
-    output: int
-
-
 @dataclass(slots=True)
 class Facts:
     model: str | None = None
     response_id: str | None = None
     service_tier: str | None = None
     speed_mode: str | None = None
+    backend: str | None = None
     reasoning_is_summary: bool = False
+    reasoning_is_signed: bool = False  # which proves that there was some, even beside a count of zero
+    reasoning_count_is_doubtful: bool = False  # a gateway has counted only the reasoning that it saw
 
     finish_reasons: dict[int, str] = field(default_factory=dict)
     ended: bool = False  # the dialect's terminal event has come
@@ -75,7 +69,8 @@ class Facts:
     reasoning_is_inferred: bool = False  # from a total that exceeds its parts
     cache_outside_input: bool = False
     reasoning_outside_output: bool = False
-    billed: Billed | None = None
+    unsent_output: int = 0  # tokens of a prediction that the model rejected
+    bill: Bill = field(default_factory=Bill)
 
     server_queue_s: float | None = None
     server_prefill_s: float | None = None
@@ -93,11 +88,17 @@ class Facts:
     # What a dialect must remember between events.
     output_by_choice: dict[int, int] = field(default_factory=dict)
     first_source: dict[PieceKind, str] = field(default_factory=dict)  # where a stream repeats its content
+    may_be_notices: bool = True  # nothing has come yet that a gateway could not have written while it waits
+    has_notices: bool = False
+    refusal_categories: list[str | None] = field(default_factory=list)  # one for each fallback
 
     def identify(self, model: str | None, response_id: str | None, service_tier: str | None = None) -> None:
         self.model = model or self.model
         self.response_id = response_id or self.response_id
         self.service_tier = service_tier or self.service_tier
+
+    def note_backend(self, name: str | None) -> None:
+        self.backend = plain_name(name) or self.backend
 
     def note_counts(
         self,
@@ -153,9 +154,12 @@ class Facts:
             return
         if reason != "stop":
             reason = str(reason) if _IDENTIFIER.fullmatch(str(reason)) else "other"
-            if _GAVE_UP.fullmatch(reason):
-                self.fail(None if reason.lower() in ("error", "failed") else reason)
+            self.note_giving_up(reason)
         self.finish_reasons[choice if choice < LAST_CHOICE else LAST_CHOICE] = str(reason)
+
+    def note_giving_up(self, finish_reason: str) -> None:
+        if _IDENTIFIER.fullmatch(finish_reason) and _GAVE_UP.fullmatch(finish_reason):
+            self.fail(None if finish_reason.lower() in ("error", "failed") else finish_reason)
 
     def note_error(self, error: ErrorBody | str | None) -> None:
         if isinstance(error, ErrorBody):
@@ -194,13 +198,12 @@ class Facts:
             return (output or 0) + self.counts["reasoning"]
         return output
 
+    def billed_as_counted(self, output: int) -> Billed:
+        reads, writes = self.counts.get("cache_read", 0), self.counts.get("cache_write", 0)
+        return Billed(self.total_input or 0, output, reads, writes, self.bill.cache_write_1h)
+
     def _has_input(self) -> bool:
         return any(map(self.counts.get, ("input", "tool_input", "cache_read", "cache_write")))
-
-
-def first_given(*counts: Count) -> Count:
-    """Of several names for one count, the first that is above zero, or else zero if any is given."""
-    return next(filter(None, counts), 0 if 0 in counts else None)
 
 
 def _is_duration(seconds: float | None) -> bool:

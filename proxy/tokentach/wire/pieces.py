@@ -17,6 +17,7 @@ class PieceKind(IntEnum):
     HIDDEN_REASONING = auto()  # a sign that the model reasons out of sight
     ENCRYPTED_REASONING = auto()  # the result of such reasoning
     SERVER_TOOL = auto()  # the provider ran a tool since the previous content
+    NOTICES_END = auto()  # all content so far was a gateway's notices, and none of it the model's
     UNREADABLE = auto()  # an event too large or too broken to read
 
 
@@ -32,6 +33,7 @@ EMPTY_DELTA: Final = PieceKind.EMPTY_DELTA
 HIDDEN_REASONING: Final = PieceKind.HIDDEN_REASONING
 ENCRYPTED_REASONING: Final = PieceKind.ENCRYPTED_REASONING
 SERVER_TOOL: Final = PieceKind.SERVER_TOOL
+NOTICES_END: Final = PieceKind.NOTICES_END
 UNREADABLE: Final = PieceKind.UNREADABLE
 
 # Kind, choice index, text. A plain tuple, as one is made for every token.

@@ -36,6 +36,8 @@ _LIMITS: Final = (
     ("fast_input_tokens", "anthropic-fast-input-tokens-{}"),
     ("fast_output_tokens", "anthropic-fast-output-tokens-{}"),
 )
+# Fireworks and Nebius raise their limits with use and serve requests beyond them, so nothing runs out.
+_SIGNS_OF_SOFT_LIMITS: Final = ("x-ratelimit-over-limit", "x-ratelimit-limit-tokens-prompt")
 _BY_REMAINING_HEADER: Final = {
     form.format("remaining"): (name, form.format("limit")) for name, form in _LIMITS
 }
@@ -43,6 +45,8 @@ _BY_REMAINING_HEADER: Final = {
 
 def remaining_shares(headers: Mapping[str, str]) -> dict[str, float] | None:
     """Names are looked up in lower case. Where two rows give the same limit, the tighter one counts."""
+    if any(map(headers.__contains__, _SIGNS_OF_SOFT_LIMITS)):
+        return None
     shares: dict[str, float] = {}
     for remaining in filter(headers.__contains__, _BY_REMAINING_HEADER):
         name, limit = _BY_REMAINING_HEADER[remaining]

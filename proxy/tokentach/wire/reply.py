@@ -163,7 +163,7 @@ class ReplyReader(Reply):
             return UNREADABLE_EVENT
         payload = payload.strip()
         if not payload.startswith(b"{"):
-            self.facts.ended |= payload == b"[DONE]"
+            self.facts.ended |= payload == b"[DONE]" and self._dialect.ends_at_done
             return ()
         try:
             return self._read_event(payload, self.facts)

@@ -5,14 +5,13 @@ from typing import Final
 
 from msgspec import Struct
 
-from tokentach.wire.facts import Count, Envelope, Facts
+from tokentach.wire.counts import Count
+from tokentach.wire.facts import Envelope, Facts
 
 _FIREWORKS_QUEUES: Final = ("tokenizer-queue-duration", "prefill-queue-duration", "generation-queue-duration")
 
 
-class QueueAndPromptTime(Struct):
-    """Groq has these in its usage, and Cerebras in `time_info`."""
-
+class _CerebrasTimes(Struct):
     queue_time: float | None = None
     prompt_time: float | None = None
 
@@ -37,7 +36,7 @@ class _FireworksMetrics(Struct, rename="kebab"):
 
 
 class TimedReply(Envelope):
-    time_info: QueueAndPromptTime | None = None
+    time_info: _CerebrasTimes | None = None
     timings: LlamaCppTimings | None = None
     metrics: _VllmMetrics | None = None
     perf_metrics: _FireworksMetrics | None = None
@@ -58,6 +57,9 @@ def note_server_timings(reply: TimedReply, facts: Facts) -> None:
 def read_headers(headers: Mapping[str, str], facts: Facts) -> None:
     if "fireworks-prefill-duration" in headers or "fireworks-prefill-queue-duration" in headers:
         _note_fireworks(lambda name: headers.get(f"fireworks-{name}"), facts)
+    # Only TGI sends `x-compute-type`. Together has an `x-queue-time` too, in a unit that is not documented.
+    if "x-compute-type" in headers:
+        facts.note_timings(queue_s=scaled(_number(headers.get("x-queue-time")), 1e-3))
 
 
 def scaled(duration: float | None, seconds_per_unit: float) -> float | None:
@@ -65,12 +67,13 @@ def scaled(duration: float | None, seconds_per_unit: float) -> float | None:
 
 
 def _note_fireworks(lookup: Callable[[str], float | str | None], facts: Facts) -> None:
-    def seconds(name: str) -> float | None:
-        value = lookup(name)
-        try:
-            return None if value is None else float(value)
-        except ValueError:
-            return None
+    waits = (_number(lookup(name)) for name in _FIREWORKS_QUEUES)
+    queues = [wait for wait in waits if wait is not None and wait >= 0]
+    facts.note_timings(queue_s=sum(queues) if queues else None, prefill_s=_number(lookup("prefill-duration")))
 
-    queues = [wait for wait in map(seconds, _FIREWORKS_QUEUES) if wait is not None and wait >= 0]
-    facts.note_timings(queue_s=sum(queues) if queues else None, prefill_s=seconds("prefill-duration"))
+
+def _number(value: float | str | None) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except ValueError:
+        return None

@@ -4,8 +4,10 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from tokentach.wire.counts import Count
 from tokentach.wire.decoding import compact, decoder
-from tokentach.wire.facts import Billed, Count, Envelope, Facts
+from tokentach.wire.dialects.anthropic_usage import Refusal, Usage, note_input, note_usage
+from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.pieces import (
     EMPTY_DELTA,
     ENCRYPTED_REASONING,
@@ -19,23 +21,11 @@ from tokentach.wire.pieces import (
     tool_call,
 )
 
-
-class _OutputDetails(Struct):
-    thinking_tokens: Count = None
+_MAX_FALLBACKS: Final = 16
 
 
-class _Counts(Struct):
-    input_tokens: Count = None
-    cache_read_input_tokens: Count = None
-    cache_creation_input_tokens: Count = None
-    output_tokens: Count = None
-
-
-class _Usage(_Counts):
-    iterations: list[_Counts] | None = None
-    speed: str | None = None
-    output_tokens_details: _OutputDetails | None = None
-    service_tier: str | None = None
+class _Model(Struct):
+    model: str | None = None
 
 
 class _Block(Struct):
@@ -45,6 +35,8 @@ class _Block(Struct):
     thinking: str | None = None
     name: str | None = None
     input: Raw = Raw()
+    to: _Model | None = None  # of a fallback, as is the next
+    trigger: Refusal | None = None
 
 
 class _CacheMiss(Struct):
@@ -61,7 +53,9 @@ class _Message(Envelope):
     model: str | None = None
     content: list[_Block] | None = None
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    stop_details: Refusal | None = None
+    provider: str | None = None  # OpenRouter
+    usage: Usage | None = None
     diagnostics: _Diagnostics | None = None
 
 
@@ -70,6 +64,7 @@ class _Delta(Struct, gc=False):
     thinking: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
+    stop_details: Refusal | None = None
 
 
 class _Event(Envelope):
@@ -77,7 +72,7 @@ class _Event(Envelope):
     message: _Message | None = None
     content_block: _Block | None = None
     delta: _Delta | None = None
-    usage: _Usage | None = None
+    usage: Usage | None = None
 
 
 _decode_event: Final = decoder(_Event)
@@ -101,10 +96,12 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
             return _whole(event.message, facts)
         # Its output count is a placeholder, above 0 before anything is sent.
         _identify(event.message, facts)
-        _note_input(event.message.usage, facts)
+        if event.message.usage:
+            note_input(event.message.usage, facts)
     elif event.type == "message_delta":
         facts.note_finish(0, delta.stop_reason if delta else None)
-        _note_usage(event.usage, facts)
+        if event.usage:
+            note_usage(event.usage, delta.stop_details if delta else None, facts)
     elif event.type == "message_stop":
         facts.ended = True
     facts.note_error(event.error)
@@ -120,17 +117,23 @@ def _whole(message: _Message, facts: Facts) -> list[Piece]:
     _identify(message, facts)
     facts.note_error(message.error)
     facts.note_finish(0, message.stop_reason)
-    _note_usage(message.usage, facts)
-    return [piece for block in message.content or () for piece in _block(block, facts)]
+    pieces = [piece for block in message.content or () for piece in _block(block, facts)]
+    if message.usage:
+        note_usage(message.usage, message.stop_details, facts)
+    return pieces
 
 
 def _identify(message: _Message, facts: Facts) -> None:
     facts.identify(message.model, message.id)
+    facts.note_backend(message.provider)
     if message.diagnostics and (miss := message.diagnostics.cache_miss_reason):
         facts.note_cache_miss(miss.type, miss.cache_missed_input_tokens)
 
 
 def _block(block: _Block, facts: Facts) -> list[Piece]:
+    if block.type == "fallback" and len(facts.refusal_categories) < _MAX_FALLBACKS:
+        facts.refusal_categories.append((block.trigger or Refusal()).category)
+        facts.identify((block.to or _Model()).model, None)
     if block.type == "redacted_thinking":
         return [(ENCRYPTED_REASONING, 0, "")]
     if block.type == "thinking":
@@ -144,34 +147,3 @@ def _block(block: _Block, facts: Facts) -> list[Piece]:
         # A stream opens the call with `{}` and sends the arguments later.
         return tool_call(0, block.name, compact(block.input).removeprefix("{}"))
     return texts(0, (TEXT, block.text))
-
-
-def _note_input(usage: _Usage | None, facts: Facts) -> None:
-    if usage:
-        facts.cache_outside_input = True
-        facts.service_tier = usage.service_tier or facts.service_tier
-        facts.speed_mode = usage.speed or facts.speed_mode
-        facts.note_counts(
-            input=usage.input_tokens,
-            cache_read=usage.cache_read_input_tokens,
-            cache_write=usage.cache_creation_input_tokens,
-        )
-
-
-def _note_usage(usage: _Usage | None, facts: Facts) -> None:
-    _note_input(usage, facts)
-    if usage:
-        thinking = (usage.output_tokens_details or _OutputDetails()).thinking_tokens
-        facts.note_counts(output=usage.output_tokens, reasoning=thinking)
-        if usage.iterations:
-            facts.billed = _billed(usage.iterations)
-
-
-def _billed(iterations: list[_Counts]) -> Billed | None:
-    """The top-level counts leave out compaction and the advisor's turns, which are charged all the same."""
-    reads = int(sum(counts.cache_read_input_tokens or 0 for counts in iterations))
-    writes = int(sum(counts.cache_creation_input_tokens or 0 for counts in iterations))
-    uncached = int(sum(counts.input_tokens or 0 for counts in iterations))
-    output = int(sum(counts.output_tokens or 0 for counts in iterations))
-    billed = Billed(uncached + reads + writes, reads, writes, output)
-    return billed if any(billed) else None

@@ -4,8 +4,9 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from tokentach.wire.counts import Count, first_given
 from tokentach.wire.decoding import compact, decoder
-from tokentach.wire.facts import Count, Envelope, Facts, first_given
+from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.pieces import (
     ENCRYPTED_REASONING,
     HIDDEN_REASONING,
@@ -19,6 +20,11 @@ from tokentach.wire.pieces import (
 )
 
 
+class _CacheWrites(Struct, rename="camel"):
+    ttl: str | None = None
+    input_tokens: Count = None
+
+
 class _Usage(Struct, rename="camel"):
     input_tokens: Count = None
     output_tokens: Count = None
@@ -26,6 +32,15 @@ class _Usage(Struct, rename="camel"):
     cache_read_input_token_count: Count = None
     cache_write_input_tokens: Count = None
     cache_write_input_token_count: Count = None
+    cache_details: list[_CacheWrites] | None = None
+
+
+class _PromptRouter(Struct, rename="camel"):
+    invoked_model_id: str | None = None
+
+
+class _Trace(Struct, rename="camel"):
+    prompt_router: _PromptRouter | None = None
 
 
 class _Tier(Struct):
@@ -97,6 +112,7 @@ class _Summary(Envelope, rename="camel"):
     usage: _Usage | None = None
     service_tier: _Tier | None = None
     performance_config: _Performance | None = None
+    trace: _Trace | None = None
 
 
 class _Event(Envelope, rename="camel"):
@@ -167,7 +183,11 @@ def _note(summary: _Summary, facts: Facts) -> None:
         facts.service_tier = summary.service_tier.type
     if summary.performance_config:
         facts.speed_mode = summary.performance_config.latency
+    if summary.trace and summary.trace.prompt_router:
+        facts.identify(summary.trace.prompt_router.invoked_model_id, None)
     if usage := summary.usage:
+        writes = usage.cache_details or ()
+        facts.bill.cache_write_1h = int(sum(each.input_tokens or 0 for each in writes if each.ttl == "1h"))
         facts.cache_outside_input = True
         facts.note_counts(
             input=usage.input_tokens,

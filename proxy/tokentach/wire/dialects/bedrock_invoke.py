@@ -5,9 +5,10 @@ from typing import Final
 
 from msgspec import Raw, Struct, field
 
+from tokentach.wire.counts import MAX_COUNT, Count, first_given
 from tokentach.wire.decoding import decoder
 from tokentach.wire.dialects import anthropic, bedrock_converse, openai_chat
-from tokentach.wire.facts import MAX_COUNT, ChoiceIndex, Count, Envelope, Facts, first_given
+from tokentach.wire.facts import ChoiceIndex, Envelope, Facts
 from tokentach.wire.pieces import TEXT, Piece, texts
 
 

@@ -4,8 +4,10 @@ from typing import Final, TypeVar
 
 from msgspec import Struct
 
+from tokentach.wire.billing import Billed
+from tokentach.wire.counts import Count
 from tokentach.wire.decoding import decoder
-from tokentach.wire.facts import Billed, Count, Envelope, Facts
+from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.pieces import REASONING, TEXT, Piece, texts, tool_call
 
 _T = TypeVar("_T")
@@ -84,7 +86,7 @@ def _read(reply: _Reply, facts: Facts) -> list[Piece]:
         if billed and billed.input_tokens is not None:
             # `cached_tokens` is mostly the template, which is not billed, so there is no discount to apply.
             output = int(billed.output_tokens or 0)
-            facts.billed = Billed(int(billed.input_tokens), cache_read=0, cache_write=0, output=output)
+            facts.bill.parts = [Billed(int(billed.input_tokens), output)]
         facts.note_counts(
             input=tokens.input_tokens,
             cache_read=usage.cached_tokens,

@@ -5,8 +5,10 @@ from typing import Final
 
 from msgspec import Raw, Struct, field
 
+from tokentach.wire.billing import Billed, Charges, note_charges
+from tokentach.wire.counts import Count, first_given
 from tokentach.wire.decoding import decoder
-from tokentach.wire.facts import Billed, Count, Envelope, Facts, first_given
+from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.pieces import Piece
 from tokentach.wire.server_timings import scaled
 
@@ -14,7 +16,7 @@ _LIST_OF_VECTORS: Final = re.compile(rb"\[\s*[\[{]")
 _LIST_OR_OBJECT: Final = re.compile(rb"[\[{]")
 
 
-class _Usage(Struct):
+class _Usage(Charges):
     prompt_tokens: Count = None
     completion_tokens: Count = None
     total_tokens: Count = None  # all that Voyage sends
@@ -75,7 +77,9 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
     facts.note_counts(input=_input_tokens(body), output=body.usage.completion_tokens if body.usage else None)
     facts.note_timings(load_s=scaled(body.load_duration, 1e-9))
     if body.meta and (billed := body.meta.billed_units.input_tokens) is not None:
-        facts.billed = Billed(int(billed), cache_read=0, cache_write=0, output=0)
+        facts.bill.parts = [Billed(int(billed))]
+    if body.usage:
+        note_charges(body.usage, facts.bill)
     return []
 
 

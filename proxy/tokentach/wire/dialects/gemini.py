@@ -4,12 +4,15 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from tokentach.wire.counts import Count
 from tokentach.wire.decoding import compact, decoder
-from tokentach.wire.facts import ChoiceIndex, Count, Envelope, Facts, Present
+from tokentach.wire.facts import ChoiceIndex, Envelope, Facts, Present
 from tokentach.wire.hashes import call_without_id
 from tokentach.wire.pieces import MEDIA, REASONING, SERVER_TOOL, TEXT, Piece, texts, tool_call
 
 _Enum = str | int | None  # a number when the caller asked for `enum-encoding=int`
+_AUDIO: Final = ("AUDIO", 4)
+_IMAGE: Final = ("IMAGE", 2)
 
 
 class _PartialArgument(Struct, rename="camel"):
@@ -47,6 +50,11 @@ class _Candidate(Struct, rename="camel"):
     finish_reason: _Enum = None
 
 
+class _ByModality(Struct, rename="camel"):
+    modality: _Enum = None
+    token_count: Count = None
+
+
 class Usage(Struct, rename="camel"):
     prompt_token_count: Count = None
     tool_use_prompt_token_count: Count = None
@@ -54,6 +62,10 @@ class Usage(Struct, rename="camel"):
     candidates_token_count: Count = None
     response_token_count: Count = None  # its name in Gemini Live
     thoughts_token_count: Count = None
+    prompt_tokens_details: list[_ByModality] | None = None
+    cache_tokens_details: list[_ByModality] | None = None
+    candidates_tokens_details: list[_ByModality] | None = None
+    response_tokens_details: list[_ByModality] | None = None
     service_tier: _Enum = None
     traffic_type: _Enum = None
 
@@ -107,6 +119,17 @@ def note_usage(usage: Usage, facts: Facts) -> None:
         output=usage.response_token_count or usage.candidates_token_count,
         reasoning=usage.thoughts_token_count,
     )
+    outputs = usage.response_tokens_details or usage.candidates_tokens_details
+    facts.bill.note_media(
+        _tokens_of(_AUDIO, usage.prompt_tokens_details),
+        _tokens_of(_AUDIO, usage.cache_tokens_details),
+        _tokens_of(_AUDIO, outputs),
+        _tokens_of(_IMAGE, outputs),
+    )
+
+
+def _tokens_of(modality: tuple[str, int], counts: list[_ByModality] | None) -> Count:
+    return sum(each.token_count or 0 for each in counts if each.modality in modality) if counts else None
 
 
 def read_part(index: int, part: Part) -> list[Piece]:

@@ -4,8 +4,9 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from tokentach.wire.counts import Count
 from tokentach.wire.decoding import compact, decoder
-from tokentach.wire.facts import Count, Envelope, Facts
+from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.pieces import (
     HIDDEN_REASONING,
     MEDIA,
@@ -22,12 +23,20 @@ _MEDIA_TYPES: Final = ("audio", "image", "video", "document")
 _STILL_RUNNING: Final = ("queued", "in_progress")
 
 
+class _ByModality(Struct):
+    modality: str | None = None
+    tokens: Count = None
+
+
 class _Usage(Struct):
     total_input_tokens: Count = None
     total_tool_use_tokens: Count = None
     total_cached_tokens: Count = None
     total_output_tokens: Count = None
     total_thought_tokens: Count = None
+    input_tokens_by_modality: list[_ByModality] | None = None
+    cached_tokens_by_modality: list[_ByModality] | None = None
+    output_tokens_by_modality: list[_ByModality] | None = None
 
 
 class _Content(Struct):
@@ -135,3 +144,13 @@ def _note(interaction: _Head, facts: Facts) -> None:
             output=usage.total_output_tokens,
             reasoning=usage.total_thought_tokens,
         )
+        facts.bill.note_media(
+            _tokens_of("audio", usage.input_tokens_by_modality),
+            _tokens_of("audio", usage.cached_tokens_by_modality),
+            _tokens_of("audio", usage.output_tokens_by_modality),
+            _tokens_of("image", usage.output_tokens_by_modality),
+        )
+
+
+def _tokens_of(modality: str, counts: list[_ByModality] | None) -> Count:
+    return sum(each.tokens or 0 for each in counts if each.modality == modality) if counts else None

@@ -4,8 +4,9 @@ from typing import Final
 
 from msgspec import Raw
 
+from tokentach.wire.counts import Count, first_given
 from tokentach.wire.decoding import decoder
-from tokentach.wire.facts import ChoiceIndex, Count, Facts, Present, first_given
+from tokentach.wire.facts import ChoiceIndex, Facts, Present
 from tokentach.wire.pieces import EMPTY_DELTA, TEXT, TEXTLESS_TOKEN, Piece
 from tokentach.wire.server_timings import LlamaCppTimings, TimedReply, note_server_timings
 

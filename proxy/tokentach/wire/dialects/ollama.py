@@ -4,8 +4,9 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from tokentach.wire.counts import Count
 from tokentach.wire.decoding import Unreadable, compact, decoder
-from tokentach.wire.facts import Count, Envelope, Facts
+from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.hashes import call_without_id
 from tokentach.wire.pieces import EMPTY_DELTA, REASONING, TEXT, Piece, texts, tool_call
 from tokentach.wire.server_timings import scaled
@@ -34,6 +35,7 @@ class _Reply(Envelope):
     done: bool | None = None
     done_reason: str | None = None
     prompt_eval_count: Count = None
+    prompt_eval_cached_count: Count = None
     eval_count: Count = None
     load_duration: float | None = None
     prompt_eval_duration: float | None = None
@@ -56,7 +58,9 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
     if reply.done:
         facts.ended = True
         facts.note_finish(0, reply.done_reason)
-        facts.note_counts(input=reply.prompt_eval_count, output=reply.eval_count)
+        facts.note_counts(
+            input=reply.prompt_eval_count, cache_read=reply.prompt_eval_cached_count, output=reply.eval_count
+        )
         prefill_s, load_s = scaled(reply.prompt_eval_duration, 1e-9), scaled(reply.load_duration, 1e-9)
         facts.note_timings(prefill_s=prefill_s, load_s=load_s)
     message = reply.message or _Message(reply.response, reply.thinking)

@@ -12,7 +12,9 @@ from tokentach.wire.facts import ChoiceIndex, ErrorBody, Facts, Present
 from tokentach.wire.pieces import (
     EMPTY_DELTA,
     ENCRYPTED_REASONING,
+    HIDDEN_REASONING,
     MEDIA,
+    NOTICES_END,
     OTHER_ANSWER,
     REASONING,
     SERVER_TOOL,
@@ -68,6 +70,25 @@ class _ReasoningDetail(Struct):
     format: str | None = None
     text: str | None = None
     summary: str | None = None
+    signature: str | None = None
+
+
+class _ThinkingBlock(Struct):
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None  # redacted reasoning
+
+
+class _Routing(Struct, rename="camel"):
+    final_provider: str | None = None
+
+
+class _Gateway(Struct):
+    routing: _Routing | None = None
+
+
+class _ProviderMetadata(Struct):
+    gateway: _Gateway | None = None
 
 
 class _Message(Struct, gc=False):
@@ -77,12 +98,15 @@ class _Message(Struct, gc=False):
     reasoning: str | None = None
     reasoning_text: str | None = None
     reasoning_details: list[_ReasoningDetail] | None = None
+    thinking_blocks: list[_ThinkingBlock] | None = None  # LiteLLM
+    reasoning_opaque: str | None = None  # Copilot
     refusal: str | None = None
     audio: _Audio | None = None
     images: list[Present] | None = None
     tool_calls: list[_ToolCall] | None = None
     function_call: _Function | None = None
     executed_tools: list[Present] | None = None  # Groq
+    provider_metadata: _ProviderMetadata | None = None  # Vercel
 
 
 class _Logprobs(Struct):
@@ -95,6 +119,7 @@ class _Choice(Struct, gc=False):
     delta: _Message | None = None
     text: str | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None  # OpenRouter
     error: ErrorBody | str | None = None
     usage: Usage | None = None
 
@@ -118,6 +143,7 @@ class _Reply(TimedReply):
     service_tier: str | None = None
     usage: Usage | None = None
     x_groq: _Groq | None = None
+    provider: str | None = None  # OpenRouter
 
 
 class _Chunk(_Reply, gc=False):
@@ -152,10 +178,12 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
         return _read_without_choices(chunk, payload, facts)
     for choice in chunk.choices:
         _read_choice(choice, choice.delta, facts, pieces)
+    ends_notices = facts.may_be_notices and _ends_notices(chunk, chunk.choices[0], pieces, facts)
     if (
         chunk.id != facts.response_id
         or chunk.model != facts.model
         or chunk.service_tier != facts.service_tier
+        or (chunk.provider and chunk.provider != facts.backend)
         or chunk.usage
         or chunk.error
         or chunk.x_groq
@@ -165,10 +193,23 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
         or chunk.perf_metrics
     ):
         _note(chunk, facts)
-    pieces = pieces or _read_empty_chunk(payload, chunk.choices[0], is_first_chunk=not facts.has_result)
+    is_first = ends_notices or not facts.has_result
+    pieces = pieces or _read_empty_chunk(payload, chunk.choices[0], is_first_chunk=is_first)
     facts.has_result = True
     facts.has_closing_usage = False
-    return pieces
+    return [(NOTICES_END, 0, ""), *pieces] if ends_notices else pieces
+
+
+def _ends_notices(chunk: _Chunk, first: _Choice, pieces: list[Piece], facts: Facts) -> bool:
+    """While a model loads, llama-swap sends notices as reasoning, without the id and model of real chunks."""
+    if not (chunk.id or chunk.model):
+        is_notice = first.delta and first.delta.reasoning_content and len(pieces) == 1
+        facts.has_notices |= bool(is_notice)
+        facts.may_be_notices = bool(is_notice or not pieces) and not (facts.response_id or facts.model)
+        return False
+    facts.may_be_notices = False
+    only_closes = not pieces and (first.finish_reason or chunk.usage)
+    return facts.has_notices and not only_closes
 
 
 def read_body(payload: bytes, facts: Facts) -> list[Piece]:
@@ -186,13 +227,20 @@ def read_body(payload: bytes, facts: Facts) -> list[Piece]:
 
 def _read_choice(choice: _Choice, message: _Message | None, facts: Facts, pieces: list[Piece]) -> None:
     index = choice.index
-    if choice.finish_reason or choice.error or choice.usage:
+    if choice.finish_reason or choice.native_finish_reason or choice.error or choice.usage:
         _note_choice(choice, facts)
     if message is None:
         if choice.text:
             pieces.append((TEXT, index, choice.text))
         return
-    if message.reasoning_content or message.reasoning or message.reasoning_text or message.reasoning_details:
+    if (
+        message.reasoning_content
+        or message.reasoning
+        or message.reasoning_text
+        or message.reasoning_details
+        or message.thinking_blocks
+        or message.reasoning_opaque
+    ):
         pieces += _reasoning(index, message, facts)
     if content := message.content:
         if isinstance(content, str):
@@ -203,12 +251,15 @@ def _read_choice(choice: _Choice, message: _Message | None, facts: Facts, pieces
         pieces += _other_answers(index, message, facts)
     if message.executed_tools:
         pieces.append((SERVER_TOOL, index, ""))
+    if message.provider_metadata and (gateway := message.provider_metadata.gateway) and gateway.routing:
+        facts.note_backend(gateway.routing.final_provider)
 
 
 def _note_choice(choice: _Choice, facts: Facts) -> None:
     if choice.error:
         facts.note_error(choice.error)
     facts.note_finish(choice.index, choice.finish_reason)
+    facts.note_giving_up(choice.native_finish_reason or "")
     if choice.usage and choice.finish_reason:
         note_choice_usage(choice.index, choice.usage, facts)
     elif choice.usage:
@@ -238,18 +289,28 @@ def _read_without_choices(reply: _Reply, payload: bytes, facts: Facts) -> list[P
 
 
 def _reasoning(index: int, message: _Message, facts: Facts) -> list[Piece]:
-    details = message.reasoning_details or ()
+    details, blocks = message.reasoning_details or (), message.thinking_blocks or ()
     for detail in details:
         withheld = detail.type in ("reasoning.summary", "reasoning.encrypted")
         if withheld or (detail.format or "").startswith(_SUMMARY_FORMATS):
             facts.reasoning_is_summary = True
+    if message.reasoning_opaque or any(block.signature or block.data for block in blocks):
+        facts.reasoning_is_signed = facts.reasoning_is_summary = facts.reasoning_count_is_doubtful = True
     # The fields repeat each other where more than one is set.
     text = message.reasoning_content or message.reasoning or message.reasoning_text
     text = text or "".join(detail.text or detail.summary or "" for detail in details)
+    text = text or "".join(block.thinking or "" for block in blocks)
     if text:
         return [(REASONING, index, text)]
-    encrypted = any(detail.type == "reasoning.encrypted" for detail in details)
-    return [(ENCRYPTED_REASONING, index, "")] if encrypted else []
+    encrypted = (
+        message.reasoning_opaque
+        or any(block.data for block in blocks)
+        or any(detail.type == "reasoning.encrypted" for detail in details)
+    )
+    if not (encrypted or any(each.signature for each in details) or any(each.signature for each in blocks)):
+        return []
+    facts.reasoning_is_signed = True
+    return [(ENCRYPTED_REASONING if encrypted else HIDDEN_REASONING, index, "")]
 
 
 def _parts(index: int, parts: list[_Part]) -> list[Piece]:
@@ -279,6 +340,7 @@ def _other_answers(index: int, message: _Message, facts: Facts) -> list[Piece]:
 
 def _note(reply: _Reply, facts: Facts) -> None:
     facts.identify(reply.model, reply.id, reply.service_tier)
+    facts.note_backend(reply.provider)
     if reply.error:
         facts.note_error(reply.error)
     note_server_timings(reply, facts)

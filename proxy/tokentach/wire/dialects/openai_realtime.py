@@ -6,7 +6,8 @@ from msgspec import Raw, Struct, field
 
 from tokentach.wire.audio import bytes_per_second
 from tokentach.wire.decoding import decoder
-from tokentach.wire.facts import Count, ErrorBody, Facts
+from tokentach.wire.dialects.openai_usage import Usage, note_usage
+from tokentach.wire.facts import ErrorBody, Facts
 from tokentach.wire.pieces import OTHER_ANSWER, SERVER_TOOL, TEXT, TOOL_ARGUMENTS, Piece, tool_call
 from tokentach.wire.rate_limits import share_left
 
@@ -72,18 +73,6 @@ class Session(_Settings):
         )
 
 
-class _Details(Struct):
-    cached_tokens: Count = None
-    reasoning_tokens: Count = None
-
-
-class _Usage(Struct):
-    input_tokens: Count = None
-    output_tokens: Count = None
-    input_token_details: _Details | None = None
-    output_token_details: _Details | None = None
-
-
 class _StatusDetails(Struct):
     reason: str | None = None
     error: ErrorBody | None = None
@@ -93,7 +82,7 @@ class Response(_Settings):
     id: str | None = None
     status: str | None = None
     status_details: _StatusDetails | str | None = None
-    usage: _Usage | None = None
+    usage: Usage | None = None
 
 
 class _Item(Struct):
@@ -120,7 +109,7 @@ class Event(Struct):
     item: _Item | None = None
     session: Session | None = None
     response: Response | None = None
-    usage: _Usage | None = None  # xAI has it here, and an empty one in the response
+    usage: Usage | None = None  # xAI has it here, and an empty one in the response
     error: Error | None = None
     rate_limits: list[_RateLimit] | None = None
 
@@ -163,9 +152,4 @@ def note_done(event: Event, facts: Facts) -> None:
     if response.status == "failed":
         facts.fail(None)
     for usage in filter(None, (event.usage, response.usage)):
-        facts.note_counts(
-            input=usage.input_tokens,
-            cache_read=(usage.input_token_details or _Details()).cached_tokens,
-            output=usage.output_tokens,
-            reasoning=(usage.output_token_details or _Details()).reasoning_tokens,
-        )
+        note_usage(usage, facts)

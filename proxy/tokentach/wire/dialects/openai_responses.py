@@ -10,8 +10,10 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from tokentach.wire.counts import Count
 from tokentach.wire.decoding import Unreadable, decoder
-from tokentach.wire.facts import Count, Envelope, Facts, Present
+from tokentach.wire.dialects.openai_usage import Usage, note_usage
+from tokentach.wire.facts import Envelope, Facts, Present
 from tokentach.wire.pieces import (
     EMPTY_DELTA,
     ENCRYPTED_REASONING,
@@ -51,19 +53,6 @@ _STILL_RUNNING: Final = ("queued", "in_progress")
 _MODEL_ITEMS: Final = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
-class _Details(Struct):
-    cached_tokens: Count = None
-    cache_write_tokens: Count = None
-    reasoning_tokens: Count = None
-
-
-class _Usage(Struct):
-    input_tokens: Count = None
-    output_tokens: Count = None
-    input_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
-
-
 class _Incomplete(Struct):
     reason: str | None = None
 
@@ -80,13 +69,18 @@ class _Response(TimedReply):
     service_tier: str | None = None
     status: str | None = None
     incomplete_details: _Incomplete | None = None
-    usage: _Usage | None = None
+    usage: Usage | None = None
+    provider: str | None = None
     prompt_cache_diagnostics: _CacheDiagnostics | None = None
 
 
 class _Part(Struct):
     text: str | None = None
     refusal: str | None = None
+
+
+class _Action(Struct):
+    type: str | None = None
 
 
 class _Item(Struct):
@@ -100,6 +94,8 @@ class _Item(Struct):
     input: str | None = None  # a custom tool's arguments
     encrypted_content: Raw = Raw()
     result: Raw = Raw()
+    status: str | None = None
+    action: _Action | None = None
 
 
 class _Body(_Response):
@@ -154,6 +150,7 @@ def read_decoded(event: Event, payload: bytes, facts: Facts) -> list[Piece]:
     if item := event.item:
         if event.type == "response.output_item.added":
             return _pause(item) + _unless_repeated(tool_call(0, item.name, None), "delta", facts)
+        facts.bill.web_searches += _is_search(item)
         return _pause(item) + _unless_repeated(_content(item, facts), "item", facts)
     facts.note_error(event.error)
     if event.type == "error":
@@ -171,6 +168,7 @@ def read_body(payload: bytes, facts: Facts) -> list[Piece]:
     body = _decode_body(payload)
     facts.is_generation = body.status not in _STILL_RUNNING  # a background job has only been accepted
     _note(body, facts)
+    _note_searches(body.output or [], facts)
     if body.object == "response.compaction":  # its output is the caller's messages and an encrypted summary
         facts.has_result = True
         return []
@@ -182,12 +180,15 @@ def _unless_repeated(pieces: list[Piece], source: str, facts: Facts) -> list[Pie
 
 
 def _final_content(payload: bytes, facts: Facts) -> list[Piece]:
-    if TEXT not in facts.first_source:
+    # The final event repeats the whole reply, so it is decoded in full only if that can add something.
+    lacks_text = TEXT not in facts.first_source
+    if lacks_text or b'"web_search_call"' in payload:
         with suppress(Unreadable):
-            items = (_decode_final_event(payload).response or _Body()).output or ()
-            return _unless_repeated(
-                [piece for item in items for piece in _content(item, facts)], "end", facts
-            )
+            items = (_decode_final_event(payload).response or _Body()).output or []
+            _note_searches(items, facts)
+            if lacks_text:
+                pieces = [piece for item in items for piece in _content(item, facts)]
+                return _unless_repeated(pieces, "end", facts)
     return []
 
 
@@ -198,6 +199,16 @@ def _note_item(item: _Item, facts: Facts) -> None:
         facts.note_tool_call(item.call_id)
     elif item.type == "message" and not facts.asks_for_tools:
         facts.issued_id = item.id
+
+
+def _is_search(item: _Item) -> bool:
+    """The search tool also opens and reads pages, which has no fee."""
+    is_done = item.type == "web_search_call" and item.status == "completed"
+    return is_done and (item.action is None or item.action.type == "search")
+
+
+def _note_searches(items: list[_Item], facts: Facts) -> None:
+    facts.bill.web_searches = max(facts.bill.web_searches, sum(map(_is_search, items)))
 
 
 def _content(item: _Item, facts: Facts) -> list[Piece]:
@@ -234,12 +245,6 @@ def _note(response: _Response, facts: Facts) -> None:
     note_server_timings(response, facts)
     if miss := response.prompt_cache_diagnostics:
         facts.note_cache_miss(miss.reason, miss.cache_missed_tokens)
-    if usage := response.usage:
-        inputs = usage.input_tokens_details or _Details()
-        facts.note_counts(
-            input=usage.input_tokens,
-            cache_read=inputs.cached_tokens,
-            cache_write=inputs.cache_write_tokens,
-            output=usage.output_tokens,
-            reasoning=(usage.output_tokens_details or _Details()).reasoning_tokens,
-        )
+    facts.note_backend(response.provider)
+    if response.usage:
+        note_usage(response.usage, facts)
