@@ -1,6 +1,7 @@
 """Follows the configuration file while the proxy runs."""
 
 import asyncio
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -56,6 +57,8 @@ class Reloader:
                 loaded = seen
 
     async def _reload(self, content: bytes | None) -> bool:
+        # A collection stops all threads, for as long as it takes to walk the parser's many objects.
+        gc.disable()
         try:
             self._running = await asyncio.to_thread(self._prepare, content)
             self._apply(self._running)
@@ -63,6 +66,8 @@ class Reloader:
             cause = error if isinstance(error, UserError) else describe(error)
             log.info("The configuration was not reloaded, and the old one stays: %s", cause)
             return False
+        finally:
+            gc.enable()
         return True
 
     def _prepare(self, content: bytes | None) -> Config:
