@@ -12,6 +12,7 @@ from tests.support.streams import CHAT
 from tests.support.upstream import TIMEOUT_S, Client, call
 
 SURPLUS = b"HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\nsurplus"
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 
 
 def echo_target(served):
@@ -87,6 +88,7 @@ def test_a_connection_that_may_still_owe_bytes_is_not_reused(
         served.send(b"HTTP/1.1 %b\r\n\r\n" % head)
         next_request_came.wait(TIMEOUT_S)
         served.send(SURPLUS)
+        served.close()  # or else the unread body would be served as a request, by a later script
 
     either_upstream.script = script
     with Client(shared_proxy.port) as client:

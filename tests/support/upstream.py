@@ -44,13 +44,18 @@ class Peer:
         self.send(b"%x\r\n%b\r\n" % (len(data), data))
 
     def read_head(self):
-        """False at the end of the connection."""
-        self.first_line = self.file.readline().decode("latin-1").rstrip("\r\n")
-        self.header_list = []
-        while self.first_line and (line := self.file.readline().decode("latin-1").rstrip("\r\n")):
-            self.header_list.append(tuple(line.split(": ", 1)))
+        """False if the connection ends first, as it does after the unread part of an abandoned upload."""
+        lines = []
+        while (line := self.file.readline()) != b"\r\n":
+            if not line.endswith(b"\n"):
+                return False
+            lines.append(line.decode("latin-1").rstrip("\r\n"))
+        if not lines:
+            return False
+        self.first_line = lines[0]
+        self.header_list = [tuple(line.split(": ", 1)) for line in lines[1:]]
         self.headers = {name.lower(): value for name, value in self.header_list}
-        return bool(self.first_line)
+        return True
 
     def body_parts(self):
         """Raises EOFError if the body is cut."""
