@@ -134,6 +134,17 @@ class TestUnknown:
     def test_without_usage(self):
         has(streamed(chat("Hi") + chat_end(), prices={"m": PRICE}), input_estimated=True, cost=None)
 
+    @pytest.mark.parametrize(
+        "usage", [{"prompt_tokens": 0, "completion_tokens": 0}, {"completion_tokens": None}]
+    )
+    def test_with_a_usage_that_lacks_a_count(self, usage):
+        assert chat_with(**usage).cost is None
+        stored_prompt = {"model": "m", "previous_response_id": "r0"}
+        stream = typed("response.output_text.delta", delta="Hi") + typed(
+            "response.completed", response={"usage": usage}
+        )
+        assert streamed(stream, RESPONSES, request=stored_prompt, prices={"m": PRICE}).cost is None
+
     def test_with_media_that_the_usage_does_not_count(self):
         assert streamed(chat(images=[{}]) + chat_end(9), prices={"m": PRICE}).cost is None
 

@@ -271,10 +271,12 @@ class Meter:
             return replace(bill, parts=None)
         if bill.parts is not None:
             return bill
-        output = 0 if record.operation == "embeddings" else record.output_tokens
+        is_embedding = record.operation == "embeddings"
+        output = 0 if is_embedding else record.output_tokens
         # An estimate cannot tell how much of a prompt was cached, nor how much reasoning was hidden.
-        input_is_known = record.input_tokens is not None and record.input_tokens == facts.total_input
-        output_is_known = output == facts.total_output or record.reasoning not in ("hidden", "summary")
+        input_is_known = bool(facts.total_input) or (facts.total_input == 0 and not self.content.events)
+        was_cut_in_sight = record.outcome != "ok" and record.reasoning not in ("hidden", "summary")
+        output_is_known = is_embedding or output == facts.total_output or was_cut_in_sight
         # The requested model's prices do not apply after a fallback, and only `parts` could say which do.
         if output is None or not (input_is_known and output_is_known) or facts.refusal_categories:
             return bill
