@@ -39,6 +39,36 @@ CODE: Final = "a number that names something"
 UNIQUE: Final = "differs from one request to the next"
 
 
+class Fingerprint(msgspec.Struct, omit_defaults=True, gc=False):
+    """What links a call to the one before it and the one after. Each text is a short hash, or empty.
+
+    Hashes of content are keyed, and compare only where `key` is the same. Hashes of random ids are not.
+    A turn is a run of assistant messages: an earlier reply, as the request sends it back.
+    """
+
+    key: str = ""
+    request: str = ""  # the model, the whole prompt and the session: equal for a call and its retry
+    tools: str = ""
+    system: str = ""
+    preamble: str = ""  # system and developer messages at the start of the history
+    history: str = ""  # all the other messages
+    opening: str = ""  # those before the first turn
+    turns: int = 0
+    earlier: tuple[str, ...] = ()  # the history before each of the last three turns, latest first
+    echoed: tuple[str, ...] = ()  # each of the last two turns, hashed as `reply` is
+    returned: tuple[str, ...] = ()  # the random id in each of those, hashed as `issued` is
+    previous: str = ""  # the response that the request names as the one it continues
+    agent: str = ""  # the session's agent, or the conversation that the provider stores
+    stored: bool = False  # the provider holds the earlier messages, so the request has only new ones
+    has_results: bool = False  # it brings tools' results, so it is in the middle of a task
+    first_attempt: bool = False  # the client says so, and another caller could send the same request
+
+    response: str = ""  # the response's id
+    issued: str = ""  # the random id of the reply's last tool call or item
+    reply: str = ""  # the reply's content, where it has no such id
+    asks_for_tools: bool = False
+
+
 class Record(msgspec.Struct, kw_only=True):
     """One request. None means unknown, never zero."""
 
@@ -80,6 +110,8 @@ class Record(msgspec.Struct, kw_only=True):
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
     cache_write_input_tokens: int | None = None
+    cache_miss_reason: str | None = None  # the provider's own diagnosis, with its count of tokens below
+    cache_missed_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
     # Set where the provider bills other counts than those above.
@@ -119,11 +151,12 @@ class Record(msgspec.Struct, kw_only=True):
     in_flight: int | None = None  # this request included
     rate_limit_remaining: dict[str, float] | None = None  # the share left of each limit
     cost: float | None = None
+    cache_miss_price: float | None = None  # what one prompt token costs more uncached than cached
     request_id: Annotated[str | None, UNIQUE] = None
     response_id: Annotated[str | None, UNIQUE] = None
     trace_id: Annotated[str | None, UNIQUE] = None
     session_id: Annotated[str | None, UNIQUE] = None  # the id that the client itself sent
-    fingerprint: Annotated[dict[str, str] | None, UNIQUE] = None  # short hashes that link an agent's calls
+    fingerprint: Annotated[Fingerprint | None, UNIQUE] = None
 
     @property
     def failure_reason(self) -> str | None:

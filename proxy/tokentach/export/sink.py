@@ -27,6 +27,7 @@ class Finished(Struct, frozen=True):
     span: SpanIds | None = None  # None when tracing is off or the request is not sampled
     gaps: Gaps | None = None
     tokens_counted_live: int = 0  # what the output counter was given while the stream ran
+    conversation: str | None = None  # as the linker infers it
 
     @property
     def ended_ns(self) -> int:

@@ -5,11 +5,13 @@ one of the answer alone and, once there is reasoning, one of everything.
 """
 
 from bisect import bisect_left
+from hashlib import sha256
 from typing import Final
 
 from tokentach.measure.content_timing import ContentTiming
 from tokentach.measure.gaps import GAP_BOUNDS, Gaps
 from tokentach.measure.token_estimate import SLICE_CHARS, TokenEstimate
+from tokentach.wire.hashes import squeezed
 from tokentach.wire.pieces import (
     EMPTY_DELTA,
     ENCRYPTED_REASONING,
@@ -41,12 +43,18 @@ _LONGEST_TAG: Final = max(map(len, _THINKING_OPENINGS + _THINKING_ENDINGS))
 class AnswerText(TokenEstimate):
     """Also notices the tags of reasoning that is written into the answer, however deltas split them."""
 
-    __slots__ = ("_has_ending", "_head", "_tail")
+    __slots__ = ("_has_ending", "_hash", "_head", "_tail")
 
     def __init__(self) -> None:
         super().__init__()
         self._head = self._tail = ""
         self._has_ending = False
+        self._hash = sha256()
+
+    @property
+    def digest(self) -> bytes | None:
+        """By which the answer is known when the conversation's next request repeats it."""
+        return self._hash.digest() if self.utf8_bytes else None
 
     @property
     def has_thinking_tags(self) -> bool:
@@ -55,6 +63,8 @@ class AnswerText(TokenEstimate):
 
     def _add(self, text: str) -> None:
         super()._add(text)
+        for start in range(0, len(text), SLICE_CHARS):
+            self._hash.update(squeezed(text[start : start + SLICE_CHARS]))
         if len(self._head) < _LONGEST_TAG:
             self._head = (self._head + text[:SLICE_CHARS]).lstrip()[:_LONGEST_TAG]
         # A text can be megabytes long, so only its ends are copied.

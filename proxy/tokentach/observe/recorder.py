@@ -14,6 +14,7 @@ from tokentach.config.load import Config
 from tokentach.config.routes import Route
 from tokentach.config.schema import Objectives
 from tokentach.export.metrics import ModelSeries
+from tokentach.export.metrics.tasks import TaskMetrics
 from tokentach.export.sink import Finished
 from tokentach.export.telemetry import Telemetry
 from tokentach.measure.cost import fill_cost
@@ -27,6 +28,7 @@ from tokentach.observe.headers import HeaderReader
 from tokentach.record import Operation, Record, format_time
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.wire.backend import backend_in
+from tokentach.wire.sessions import Caller, read_caller
 
 _FIRST_ARRIVAL_S: Final = 0.006  # the most by which a plain stream's window opens after its first content
 
@@ -39,6 +41,7 @@ class OpenRecord:
     started_at: float
     trace_headers: Mapping[str, str]
     lost_at_start: float  # the lag monitor's total
+    caller: Caller
     lost_while_sending: float = 0
     in_flight: bool = True
     tokens_counted_live: int = 0
@@ -75,6 +78,8 @@ class Recorder:
         self._report = report
         self._headers = HeaderReader(config.settings)
         self._judge = Judge()
+        self._tasks = TaskMetrics(telemetry.metrics)
+        telemetry.metrics.store.before_reading.append(lambda: self._tasks.expire(time.time()))
         self._in_flight: Counter[tuple[str, str]] = Counter()
 
     def open(
@@ -104,7 +109,9 @@ class Recorder:
         self._metrics.count_started(record)
         if route:
             record.in_flight = self._move_in_flight(route, +1)
-        opened = OpenRecord(record, route, config, started_at, trace_headers, self._lag.lost_s())
+        opened = OpenRecord(
+            record, route, config, started_at, trace_headers, self._lag.lost_s(), read_caller(headers)
+        )
         self.unpublished.add(opened)
         return opened
 
@@ -160,9 +167,14 @@ class Recorder:
             span = None
             self._report("export", error)
         record.trace_id = f"{span.trace_id:032x}" if span else None
+        try:
+            conversation = self._tasks.add(record)
+        except Exception as error:
+            conversation = None
+            self._report("export", error)
         upstream = route.upstream if route else None
         finished = Finished(
-            record, opened.started_ns, upstream, span, opened.gaps, opened.tokens_counted_live
+            record, opened.started_ns, upstream, span, opened.gaps, opened.tokens_counted_live, conversation
         )
         for sink in self._telemetry.sinks:
             try:

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct, field
 from tokentach.wire.decoding import SMALL_PAYLOAD, Unreadable, decoder
 from tokentach.wire.encodings import Inflater
 from tokentach.wire.endpoints import Endpoint
+from tokentach.wire.fingerprint import Sent, fingerprint_request
 
 # Decoding a prompt past these would hold up other streams. Its size is then unknown, unless it is reported.
 _MAX_PROMPT_BYTES: Final = 4 * 1024 * 1024
@@ -108,6 +109,7 @@ class RequestFacts(NamedTuple):
     choices: int = 1
     says_reasoning: bool = False
     size: int = 0  # of the body, in bytes
+    sent: Sent = Sent()
 
 
 def from_path(endpoint: Endpoint) -> RequestFacts:
@@ -140,6 +142,7 @@ def read_request(
         choices=_choices(request),
         says_reasoning=_says_reasoning(endpoint, request),
         size=len(body),
+        sent=Sent() if endpoint.operation == "embeddings" else fingerprint_request(body, endpoint.model),
     )
     return facts, _prompt(request, tools) if with_prompt else None
 

@@ -167,6 +167,28 @@ OBJECTIVE: Final = Counter(
     ("met",),
 )
 
+TASK_DURATION: Final = Histogram(
+    PREFIX + "task_duration_seconds",
+    "Time from a user's message to the answer that asks for no more tools. Failed tasks are left out.",
+    "model",
+    optional=True,
+    buckets=(0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1200, 3600),
+)
+TASK_SECONDS: Final = Counter(
+    PREFIX + "task_seconds_total",
+    "The time of those tasks, by what it went on. The parts add up to their durations.",
+    "model",
+    ("part",),
+    optional=True,
+)
+CACHE_MISSED_TOKENS: Final = Counter(
+    PREFIX + "cache_missed_tokens_total",
+    "Prompt tokens that a conversation sent again and the provider did not read from its cache.",
+    "model",
+    ("cause",),
+    optional=True,
+)
+
 RATE_LIMIT_REMAINING: Final = Gauge(
     PREFIX + "rate_limit_remaining_ratio",
     "Share left of a provider's rate limit, by the latest reply of the last two minutes.",

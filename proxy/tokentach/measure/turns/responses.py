@@ -15,6 +15,7 @@ from tokentach.measure.turns.turn import Turn
 from tokentach.wire.decoding import decoder
 from tokentach.wire.dialects.openai_responses import Event, decode_event, read_decoded
 from tokentach.wire.endpoints import Endpoint
+from tokentach.wire.fingerprint import Sent
 from tokentach.wire.request import from_path
 
 _OPENINGS: Final = ("response.created", "response.queued")
@@ -54,7 +55,7 @@ class ResponsesTracker(Tracker):
         turn = Turn(self._endpoint, self._last_request, at, start_is_known=True)
         turn.meter.read_request(message)
         turn.facts.is_generation = event.generate is not False  # or else it only prepares state
-        self._last_request = turn.meter.request
+        self._last_request = turn.meter.request._replace(sent=Sent())  # no other turn has this prompt
         self._lanes.setdefault(event.stream_id, _Lane()).waiting.append(self._open(turn))
 
     def read_server(self, at: float, message: bytes) -> None:

@@ -1,0 +1,81 @@
+"""Compares a call with its conversation's previous one: what broke the prompt cache, and what was missed."""
+
+from typing import Final
+
+from tokentach.record import Fingerprint, Record
+from tokentach.tasks.conversation import Answered
+from tokentach.tasks.task import CacheBreak, Step
+
+# Caches hold whole blocks, of up to 128 tokens, and not the few tokens that close a prompt. Where nothing
+# changed, less than two blocks is therefore no miss.
+_BLOCK_TOKENS: Final = 128
+_SMALLEST_BLOCK_TOKENS: Final = 16
+_SMALLEST_CACHED_PROMPT: Final = 1_024  # most providers silently cache nothing shorter
+
+_DIAGNOSES: Final[dict[str | None, CacheBreak]] = {
+    "model_changed": "model",
+    "tools_changed": "tools",
+    "system_changed": "system",
+    "messages_changed": "history",
+    "context_compacted": "history",
+    "input_changed": "history",
+}
+
+
+def compare(step: Step, call: Record, sent: Fingerprint, last: Answered) -> None:
+    """Fills in the step. A retry's break was named at the call that it repeats, but the miss is its own."""
+    broken = _cache_break(call, sent, last)
+    if call.cache_miss_reason and not (call.cache_miss_reason == "input_changed" and broken == "system"):
+        broken = _DIAGNOSES.get(call.cache_miss_reason, broken)  # OpenAI's input includes the system prompt
+    step.cache_break = None if step.retry else broken
+    step.idle_s = step.start - last.end if step.start > last.end else 0.0
+    if call.backend and last.backend:
+        step.backend_changed = call.backend != last.backend
+    if call.outcome != "ok":
+        return
+
+    cached = call.cached_input_tokens
+    if cached is None and last.reports_cache and call.dialect == "gemini":
+        cached = 0  # Gemini leaves out every count that is zero
+    missed = None
+    if call.input_tokens and last.input_tokens and not call.input_estimated:
+        resent = min(call.input_tokens, last.input_tokens)
+        step.shared_tokens = cached if broken else resent
+        if cached is not None:
+            missed = _beyond_rounding(resent, cached, broken=bool(broken))
+    if call.cache_missed_tokens is not None:
+        missed = call.cache_missed_tokens
+    step.missed_tokens = missed
+    if missed:
+        step.miss_cause = broken or ("unchanged" if sent.key == last.fingerprint.key else None)
+    if missed is not None and call.cache_miss_price is not None:
+        step.missed_cost = missed * call.cache_miss_price
+
+
+def _cache_break(call: Record, sent: Fingerprint, last: Answered) -> CacheBreak | None:
+    before = last.fingerprint
+    if call.request_model != last.model:
+        return "model"
+    if sent.key != before.key:
+        return None
+    if sent.tools != last.tools and (sent.tools or not sent.stored):
+        return "tools"
+    if sent.system != last.system and (sent.system or not sent.stored):
+        return "system"
+    if sent.stored:
+        return None
+    if sent.preamble != last.preamble:
+        return "system"
+    # The earlier history can end before any that we hold, when each parallel tool call is sent as a turn.
+    out_of_sight = before.stored or sent.turns - before.turns > len(sent.earlier)
+    is_appended = before.history in sent.earlier or before.history == sent.history
+    return None if is_appended or out_of_sight else "history"
+
+
+def _beyond_rounding(resent: int, cached: int, *, broken: bool) -> int:
+    missed = resent - cached
+    if not cached:
+        return missed if missed >= _SMALLEST_CACHED_PROMPT else 0
+    if not broken:
+        return missed if missed >= 2 * _BLOCK_TOKENS else 0
+    return missed if missed >= (1 if cached % _SMALLEST_BLOCK_TOKENS else _BLOCK_TOKENS) else 0

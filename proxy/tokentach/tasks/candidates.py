@@ -1,0 +1,162 @@
+"""Finds the conversation that a call continues, by the strongest evidence that the call has."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from tokentach.record import Fingerprint
+from tokentach.tasks.conversation import Answered, Conversation
+
+# A client may act on a reply's last event before the stream closes, and pods' clocks differ a little.
+_OVERLAP_S: Final = 0.25
+_DISTINCTIVE_CHARS: Final = 80  # a shorter answer, such as "Yes.", may come from any conversation
+_MAX_ALIKE: Final = 256  # listed under one key, which bounds the work for a call
+
+_Match = tuple[Conversation, Answered]
+
+
+class Candidates:
+    """Lists each conversation under its latest reply alone, so a second continuation starts a new one."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, list[Conversation]] = {}
+        self._by_agent: dict[str, Conversation] = {}
+
+    def update(self, conversation: Conversation, sent: Fingerprint) -> None:
+        """`sent` is the fingerprint of the conversation's latest call."""
+        if conversation.keys:
+            self._unlist(conversation)
+        exact = sent.history + sent.reply if sent.reply else ""
+        conversation.keys = tuple(filter(None, (sent.response, sent.issued, exact, sent.reply, sent.history)))
+        for key in conversation.keys:
+            if (alike := self._by_key.get(key)) is None:
+                self._by_key[key] = [conversation]
+            else:
+                alike.append(conversation)
+                del alike[:-_MAX_ALIKE]
+        # A call without tools that summarises the history must not hide the agent that goes on afterwards.
+        if sent.agent and (sent.tools or not conversation.agent):
+            self._forget_agent(conversation)
+            conversation.agent = sent.agent
+            self._by_agent[sent.agent] = conversation
+
+    def remove(self, conversation: Conversation) -> None:
+        self._unlist(conversation)
+        self._forget_agent(conversation)
+
+    def find(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
+        if sent.previous:
+            return self._by_id(sent.previous, sent, start)
+        found = None
+        if sent.returned:
+            found = self._by_id(sent.returned[0], sent, start)
+        if not found and sent.echoed and not sent.stored:
+            found = self._by_content(sent, session_id, start)
+        return found or (self._by_session(sent, start) if sent.agent else None)
+
+    def _by_id(self, key: str, sent: Fingerprint, start: float) -> Conversation | None:
+        alike = self._by_key.get(key)
+        if not alike:
+            return None
+        answered = alike[0].answered
+        if len(alike) == 1 and answered and key not in answered.fingerprint.returned:
+            return alike[0]
+        # The id only looks random: a test server or a cache gives it again, so the history has to agree.
+        matches = self._matches(key, None, start)
+        return next((each for each, last in matches if last.fingerprint.history in sent.earlier[:1]), None)
+
+    def _by_content(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
+        return (
+            self._by_history_and_reply(0, sent, session_id, start)
+            or self._by_history(sent, session_id, start)
+            or self._by_reply(sent, session_id, start)
+            # The client may have added a turn of its own after the model's.
+            or (self._by_id(sent.returned[1], sent, start) if len(sent.returned) > 1 else None)
+            or self._by_history_and_reply(1, sent, session_id, start)
+        )
+
+    def _by_history_and_reply(
+        self, back: int, sent: Fingerprint, session_id: str | None, start: float
+    ) -> Conversation | None:
+        """Conversations that match in both are the same so far, so it cannot matter which one goes on."""
+        if back >= min(len(sent.earlier), len(sent.echoed)):
+            return None
+        best = None
+        for each, last in self._matches(sent.earlier[back] + sent.echoed[back], session_id, start):
+            if not _has_other_id(sent, last):
+                if _has_same_setup(sent, last) and last.end <= start:
+                    return each
+                best = best or each
+        return best
+
+    def _by_history(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
+        """The client changed the reply. Many conversations open alike, so an opening needs more to agree."""
+        if not sent.earlier:
+            return None
+        return _only(
+            each
+            for each, last in self._matches(sent.earlier[0], session_id, start)
+            if last.fingerprint.turns or (_has_same_setup(sent, last) and not _has_other_id(sent, last))
+        )
+
+    def _by_reply(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
+        """The client changed the history."""
+        matches = self._matches(sent.echoed[0], session_id, start)
+        return _only(each for each, last in matches if _follows(sent, last) and not _has_other_id(sent, last))
+
+    def _by_session(self, sent: Fingerprint, start: float) -> Conversation | None:
+        """Nothing of the history is left, as after compaction. Two opening calls are two conversations."""
+        found = self._by_agent.get(sent.agent)
+        if not (found and found.answered and found.end <= start + _OVERLAP_S):
+            return None
+        last = found.answered.fingerprint
+        if sent.stored or last.stored:
+            return found
+        starts_over = not sent.turns and sent.opening == last.opening
+        has_same_turns = sent.echoed == last.echoed  # none at all, or the examples of one template
+        return None if starts_over or has_same_turns else found
+
+    def _matches(self, key: str, session_id: str | None, start: float) -> Iterator[_Match]:
+        """Latest first: of those that are alike, an old one has most likely been given up."""
+        for each in reversed(self._by_key.get(key, ())):
+            last = each.answered
+            in_other_session = session_id and each.session_id and session_id != each.session_id
+            if last and last.start <= start and last.end <= start + _OVERLAP_S and not in_other_session:
+                yield each, last
+
+    def _unlist(self, conversation: Conversation) -> None:
+        for key in conversation.keys:
+            alike = self._by_key.get(key)
+            if alike and conversation in alike:
+                alike.remove(conversation)
+                if not alike:
+                    del self._by_key[key]
+
+    def _forget_agent(self, conversation: Conversation) -> None:
+        if self._by_agent.get(conversation.agent) is conversation:
+            del self._by_agent[conversation.agent]
+
+
+def _only(found: Iterator[Conversation]) -> Conversation | None:
+    first = next(found, None)
+    return None if next(found, None) else first
+
+
+def _has_same_setup(sent: Fingerprint, last: Answered) -> bool:
+    return (sent.tools, sent.system, sent.preamble) == (last.tools, last.system, last.preamble)
+
+
+def _has_other_id(sent: Fingerprint, last: Answered) -> bool:
+    issued = last.fingerprint.issued
+    return bool(issued and sent.returned and issued not in sent.returned)
+
+
+def _follows(sent: Fingerprint, last: Answered) -> bool:
+    """Whether a request that repeats the reply is the next call, and does not just hold a like example."""
+    before = last.fingerprint
+    if sent.echoed == before.echoed:
+        return False
+    return (
+        (sent.opening == before.opening and sent.turns > before.turns)
+        or (len(sent.echoed) > 1 and sent.echoed[1:] == before.echoed[:1])
+        or (last.answer_chars or 0) >= _DISTINCTIVE_CHARS
+    )

@@ -1,0 +1,206 @@
+"""Links calls into conversations, and cuts those into tasks."""
+
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from typing import Final
+
+from tokentach.record import Fingerprint, Record
+from tokentach.tasks import cache, timing
+from tokentach.tasks.candidates import Candidates
+from tokentach.tasks.conversation import Answered, Conversation
+from tokentach.tasks.retries import Retries
+from tokentach.tasks.task import Ending, Step, Task, TimeSplit
+
+UNFINISHED_FOR_S: Final = 30 * 60  # after this long without a call, a task has ended with its last one
+_IDLE_FOR_S: Final = 24 * 3_600  # the longest that any provider keeps a cached prompt
+_MAX_MODELS: Final = 1_000
+_NO_FINGERPRINT: Final = Fingerprint()
+
+
+class Linker:
+    """Takes generation calls in order of their start or of their end, and hands each task to `on_task` once.
+
+    It remembers up to `capacity` conversations that wait for their user, and as many unfinished tasks, of ten
+    calls each on average. Past that, it lets go of those that have been silent longest.
+    """
+
+    def __init__(self, on_task: Callable[[Task], None], capacity: int = 100_000) -> None:
+        self._on_task = on_task
+        self._capacity = capacity
+        self._candidates = Candidates()
+        self._retries: Retries[Conversation] = Retries()
+        # Both are in order of their latest call.
+        self._in_task: OrderedDict[Conversation, None] = OrderedDict()
+        self._idle: OrderedDict[Conversation, None] = OrderedDict()
+        self._open_steps = 0
+        self._speeds: dict[str | None, float] = {}
+        self._expire_at = float("-inf")
+
+    def add(self, call: Record) -> Step:
+        start, duration = datetime.fromisoformat(call.time).timestamp(), call.duration_s or 0.0
+        if start >= self._expire_at:
+            self.expire(start)
+        sent = call.fingerprint or _NO_FINGERPRINT
+        repeated = self._retries.take(
+            sent.request, start, marked=bool(call.retry), first_attempt=sent.first_attempt
+        )
+        conversation = (
+            repeated
+            or self._candidates.find(sent, call.session_id, start)
+            or Conversation(_new_id(call, start), call.session_id, start)
+        )
+        step = Step(
+            conversation.id,
+            call.request_id,
+            call.request_model,
+            start,
+            duration,
+            call.outcome,
+            call.input_tokens,
+            call.cached_input_tokens,
+            call.output_tokens,
+            call.cost,
+            bool(call.retry or repeated),
+            diagnosis=call.cache_miss_reason,
+        )
+        if call.stream or (call.request_stream and call.outcome != "ok"):
+            timing.split_stream(step, call, self._speed(call))
+        if conversation.answered:
+            cache.compare(step, call, sent, conversation.answered)
+        task = self._task_for(conversation, call, sent, start, repeats=repeated is not None)
+        task.steps.append(step)
+        task.ending, task.has_fingerprints = _ending(call), call.fingerprint is not None
+        self._open_steps += 1
+        conversation.end = start + duration
+        if sent.request:
+            self._remember(conversation, call, sent, start)
+        self._file(conversation, task)
+        return step
+
+    def expire(self, now: float) -> None:
+        """Ends the tasks that have been silent too long. Adding a call does so too."""
+        self._expire_at = now + 1
+        while self._in_task and (oldest := next(iter(self._in_task))).end < now - UNFINISHED_FOR_S:
+            self._end_task(oldest)
+        while self._idle and next(iter(self._idle)).end < now - _IDLE_FOR_S:
+            self._candidates.remove(self._idle.popitem(last=False)[0])
+
+    def finish(self) -> None:
+        """There are no more calls."""
+        self.expire(float("inf"))
+
+    def _task_for(
+        self, conversation: Conversation, call: Record, sent: Fingerprint, start: float, *, repeats: bool
+    ) -> Task:
+        task, last = conversation.task, conversation.answered
+        if task:
+            task.skips_a_turn |= bool(last and sent.turns > last.fingerprint.turns + 1)
+            if repeats or sent.has_results:
+                return task
+            self._end_task(conversation)  # the user has interrupted it
+        # Results that follow an answer are the application's own doing, such as a retrieval step.
+        after_answer = last is not None and not last.fingerprint.asks_for_tools
+        conversation.task = Task(
+            conversation.id,
+            call.session_id,
+            call.provider,
+            call.route,
+            call.workload,
+            call.labels,
+            start,
+            start,
+            [],
+            TimeSplit(),
+            seen_from_start=after_answer or not sent.has_results,
+        )
+        return conversation.task
+
+    def _remember(self, conversation: Conversation, call: Record, sent: Fingerprint, start: float) -> None:
+        if call.outcome != "ok":
+            left = call.outcome == "client_closed"
+            self._retries.note_failure(
+                sent.request, start, conversation.end, caller_left=left, value=conversation
+            )
+            return
+        self._retries.note_answer(sent.request, conversation.end)
+        last = conversation.answered
+        stored = last if sent.stored and last and last.fingerprint.key == sent.key else sent
+        conversation.answered = Answered(
+            sent,
+            call.request_model,
+            call.backend,
+            start,
+            conversation.end,
+            None if call.input_estimated else call.input_tokens,
+            call.answer_chars,
+            call.cached_input_tokens is not None or (last is not None and last.reports_cache),
+            sent.tools or stored.tools,
+            sent.system or stored.system,
+            sent.preamble or stored.preamble,
+        )
+        self._candidates.update(conversation, sent)
+
+    def _file(self, conversation: Conversation, task: Task) -> None:
+        if task.ending in ("answer", "unknown"):
+            self._end_task(conversation)
+            return
+        self._idle.pop(conversation, None)
+        self._in_task[conversation] = None
+        self._in_task.move_to_end(conversation)
+        while len(self._in_task) > self._capacity or self._open_steps > 10 * self._capacity:
+            oldest = next(iter(self._in_task))
+            if oldest.task and oldest.task.ending == "tools":
+                oldest.task.ending = "unknown"  # it may well go on
+            self._end_task(oldest)
+
+    def _end_task(self, conversation: Conversation) -> None:
+        task, conversation.task = conversation.task, None
+        self._in_task.pop(conversation, None)
+        if conversation.answered:
+            self._idle[conversation] = None
+            self._idle.move_to_end(conversation)
+            if len(self._idle) > self._capacity:
+                self._candidates.remove(self._idle.popitem(last=False)[0])
+        if task:
+            self._open_steps -= len(task.steps)
+            timing.add_up(task)
+            self._on_task(task)
+
+    def _speed(self, call: Record) -> float | None:
+        """A short tool call comes in one burst and has no speed, so the model's latest stands in."""
+        if not call.output_tps:
+            return self._speeds.get(call.request_model)
+        if len(self._speeds) >= _MAX_MODELS:
+            self._speeds.clear()
+        self._speeds[call.request_model] = call.output_tps
+        return call.output_tps
+
+
+def link(calls: Iterable[Record]) -> Iterator[Task]:
+    """Every task of these calls, as it ends."""
+    ended: list[Task] = []
+    linker = Linker(ended.append)
+    for call in calls:
+        linker.add(call)
+        if ended:
+            yield from ended
+            ended.clear()
+    linker.finish()
+    yield from ended
+
+
+def _new_id(call: Record, start: float) -> str:
+    """Made from the first call's record, so that the proxy and a reader of its log give the same id."""
+    request = call.fingerprint.request if call.fingerprint else ""
+    own = f"{call.duration_s} {call.request_id} {call.response_id} {request}"
+    return f"{round(start * 1000):x}{zlib.crc32(own.encode(errors='replace')):08x}"
+
+
+def _ending(call: Record) -> Ending:
+    if call.outcome != "ok":
+        return "failure"
+    if call.fingerprint is None:
+        return "unknown"
+    return "tools" if call.fingerprint.asks_for_tools else "answer"
