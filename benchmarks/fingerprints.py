@@ -9,13 +9,8 @@ from tokentach.wire.fingerprint import fingerprint_request
 
 SIZES = (2_000, 200_000, 1_000_000, 4_000_000)
 LIMIT_MS_AT_200_KB = 0.5
-SENTENCE = 'the parser returns a list of tokens for each line, and total = sum(items) 
- "name":'
+SENTENCE = 'the parser returns a list of tokens for each line, and total = sum(items) \n "name":'
 WORDS = SENTENCE.split(" ")
-    *["the", "parser", "returns", "a", "list", "of", "tokens", "for", "each", "line,", "and", "total", "=", "sum(items)"],
-    "\n",
-    '"name":',
-]
 
 
 def text(size, rng):
