@@ -229,5 +229,6 @@ def test_not_enough_data_says_how_much_more(group):
 
 def test_a_short_log_is_given_a_window_that_works(group):
     records = hour_of(0, 200, minutes=(10, 15)) + hour_of(0, 900, minutes=(15, 20), ttft_s=2)
-    window = group(records)["needs"]["try_window"]
+    assert group(records)["verdict"] == "capacity"
+    window = group(records, "--window", "1h")["needs"]["try_window"]
     assert group(records, "--window", window)["verdict"] == "capacity"

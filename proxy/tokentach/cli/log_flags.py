@@ -48,9 +48,7 @@ _FLAGS: Final = (
     click.option(
         "--window",
         metavar="LENGTH",
-        default="1h",
-        show_default=True,
-        help="Compare windows of this length, like 30s or 5m.",
+        help="Compare windows of this length, like 30s or 5m.  [default: 1h, or what suits the log]",
     ),
     click.option(
         "--min-requests",
@@ -91,7 +89,7 @@ def parse_flags(
     since: str | None,
     until: str | None,
     timezone: str,
-    window: str,
+    window: str | None,
     **others: Any,
 ) -> Job:
     """`others` are fields of `Options` that need no parsing."""
@@ -100,7 +98,8 @@ def parse_flags(
         since=parse_moment("--since", since, zone) if since else -math.inf,
         until=parse_moment("--until", until, zone) if until else math.inf,
         timezone=zone,
-        window_seconds=parse_window(window),
+        window_seconds=Options.window_seconds if window is None else parse_window(window),
+        window_given=window is not None,
         **others,
     )
     if options.since >= options.until:

@@ -55,6 +55,8 @@ class Kind(NamedTuple):
     request_stream: bool | None = None
     unanswered: bool | None = None
     tightest_limit: str | None = None
+    backend: str | None = None
+    stalled: bool | None = None
 
     @property
     def model(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tokentach.records.reading import Log
 from tokentach.records.table import Kind, Requests
+from tokentach.report.analysis.choice import default_window
 from tokentach.report.analysis.group import Analysis, Route
 from tokentach.report.analysis.load import Arrivals
 from tokentach.report.model import Report, Settings
@@ -44,11 +45,26 @@ def analyse(requests: Requests, options: Options) -> Iterator[Analysis]:
                     yield Analysis(route, model, by, rows, own_arrivals)
 
 
+def with_window(requests: Requests, options: Options) -> Options:
+    """Unless a window was given, one that suits the largest group. A report has one length throughout."""
+    if options.window_given:
+        return options
+    chosen = requests.where(lambda kind: is_chosen(kind, options) and not kind.retry)
+    _, codes = requests.encode(
+        lambda kind: (kind.route_name, kind.model, options.by and kind.value_of(options.by))
+    )
+    time = requests["time"][chosen & (codes == np.bincount(codes, chosen).argmax())]
+    return (
+        replace(options, window_seconds=default_window(time, options.min_requests)) if len(time) else options
+    )
+
+
 def build_report(log: Log, options: Options) -> tuple[Report, list[Analysis]]:
     """The groups, and the analyses behind them, come largest first."""
     narrow(log, options)
     if options.by:
         options = replace(options, by=resolve_field(options.by, log.requests.kinds))
+    options = with_window(log.requests, options)
     analyses = sorted(analyse(log.requests, options), key=lambda analysis: -len(analysis.requests))
     settings = Settings(
         str(options.timezone),

@@ -52,13 +52,61 @@ class Bunching(Struct):
 
 
 class Change(Struct):
-    """A step in speed at the time when a field took new values."""
+    """A step in speed. `field` took new values at that time, or is None if nothing in the log did."""
 
     time: datetime
-    field: str
+    field: str | None
     values: list[str]
     measure: str
     like_for_like: float
+
+
+class SlowPart(Struct):
+    """A backend, model version or pod that was slower than the others from `first` to `last`."""
+
+    field: str
+    value: str
+    measure: str
+    like_for_like: float
+    first: datetime
+    last: datetime
+    requests: int
+
+
+class Growth(Struct):
+    """The worst of a slowdown that comes while traffic grows: by `factor`, within `within_s`."""
+
+    time: datetime
+    factor: float
+    within_s: float
+    measure: str
+    like_for_like: float
+
+
+class Period(Struct):
+    """`median` and `slowest_twentieth` are of one measure, in its own unit."""
+
+    start: datetime
+    end: datetime
+    requests: int
+    median: float | None
+    slowest_twentieth: float | None
+    unserved_share: float
+    unanswered_share: float
+    stalled_share: float
+    input_tokens_mean: float | None
+    cached_input_share: float | None
+    reasoning_tokens_mean: float | None
+    output_tokens_mean: float | None
+
+
+class Basis(Struct):
+    """What the first sentence cites. `heavier_by` names the sizes in which the slow windows differ."""
+
+    measure: str
+    slow: Period
+    usual: Period
+    heavier_by: list[str] = []
 
 
 class Headroom(Struct):
@@ -147,6 +195,9 @@ class Group(Struct, kw_only=True):
     bunching: Bunching | None = None
     slow_windows: list[datetime] = []
     changes: list[Change] = []
+    slow_parts: list[SlowPart] = []
+    growth: Growth | None = None
+    basis: Basis | None = None
     shares_load_with: list[str] = []
     context: Context
 
@@ -154,6 +205,20 @@ class Group(Struct, kw_only=True):
     def title(self) -> str:
         parts = (f"{name}={'(none)' if value is None else value}" for name, value in self.by.items())
         return " / ".join((self.route, self.model, *parts))
+
+
+class Cost(Struct):
+    """`cost` leaves out the requests without a price, and is None if none has one."""
+
+    value: str | None  # None for the requests without the field, and for the total
+    cost: float | None
+    requests: int
+    unpriced_share: float
+
+
+class Spend(Struct):
+    total: Cost
+    by: dict[str, list[Cost]]  # for `workload` and each `label:NAME`, the dearest first
 
 
 class Settings(Struct):
@@ -167,5 +232,6 @@ class Settings(Struct):
 class Report(Struct, kw_only=True):
     v: int = REPORT_VERSION
     groups: list[Group]
+    spend: Spend | None = None
     input: Input
     settings: Settings

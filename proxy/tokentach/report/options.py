@@ -8,6 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Final
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from tokentach.busy_hour import MIN_REQUESTS
 from tokentach.errors import UserError
 
 _UNIT_SECONDS: Final = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
@@ -22,6 +23,7 @@ FIELDS: Final = (
     "workload",
     "namespace",
     "instance",
+    "backend",
     "provider",
     "region",
     "service_tier",
@@ -38,7 +40,8 @@ class Options:
     models: tuple[str, ...] = ()
     timezone: tzinfo = UTC
     window_seconds: float = 3_600
-    min_requests: int = 30
+    window_given: bool = False  # otherwise the report may choose a length that suits the log
+    min_requests: int = MIN_REQUESTS
     min_gap_percent: float = 20
     seed: int = 0
     workloads: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO
 
 import msgspec
@@ -22,6 +23,7 @@ def make_report(paths: Sequence[str], options: Options) -> tuple[Report, list[An
 def write_report(
     report: Report, analyses: list[Analysis], options: Options, form: str, file: IO[str]
 ) -> None:
+    options = replace(options, window_seconds=report.settings.window_s)
     if form == "json":
         write_json(report, file)
     elif form == "html":

@@ -20,6 +20,10 @@ def rounded(value: float) -> str:
     return f"{number(value / 1e6)} million" if value >= 1e6 else f"{float(f'{value:.3g}'):,.0f}"
 
 
+def part(field: str, value: str) -> str:
+    return f"{ {'instance': 'pod', 'response_model': 'model version'}.get(field, field) } {value}"
+
+
 def rollout(field: str) -> str:
     """What it is called when this field takes new values."""
     names = {"instance": "new pods", "response_model": "a new model version"}

@@ -12,23 +12,13 @@ from tokentach.report.model import Shortfall
 from tokentach.report.options import Options, format_duration
 
 _ROUND_WINDOWS: Final = (
-    5,
-    10,
-    15,
-    20,
-    30,
-    60,
-    120,
-    300,
-    600,
-    900,
-    1_800,
-    3_600,
-    10_800,
-    21_600,
-    86_400,
-    604_800,
+    *(5, 10, 15, 20, 30),
+    *(60 * minutes for minutes in (1, 2, 5, 10, 15, 30)),
+    *(3_600 * hours for hours in (1, 3, 6, 24, 168)),
 )
+_SHORT_LOG_S: Final = 2.5 * 3_600
+_ENOUGH_WINDOWS: Final = 9
+_MOST_WINDOWS: Final = 24
 _TIMINGS: Final = ("ttft_s", "output_tps", "reply_s")
 
 
@@ -74,7 +64,9 @@ def shortfall(
     others = np.delete(usable * windows.whole, choice.busy)
     fullest = [int(usable[choice.busy]), int(others.max(initial=0))]
     missing = [least - count for count in fullest if count < least] or [least]
-    needs = Shortfall(len(missing), sum(missing), _better_window(model, options))
+    better = suitable_window(model["time"], options.min_requests)
+    try_window = None if better in (None, options.window_seconds) else format_duration(better or 0)
+    needs = Shortfall(len(missing), sum(missing), try_window)
 
     sentence = (
         f"A verdict needs two whole {name}s with {words.counted(least, 'timed request')} each, and this log "
@@ -93,16 +85,39 @@ def shortfall(
     return needs, sentence, advice
 
 
-def _better_window(model: Requests, options: Options) -> str | None:
-    """A round length that would hold enough requests, and fit into the log several times."""
-    span = float(np.ptp(model["time"]))
-    fitting = [
+def default_window(time: Floats, least: int) -> float:
+    """An hour, unless the log is too short to show a peak in hours, or too thin to fill them."""
+    span, suitable = _span(time), suitable_window(time, least) or 3_600
+    if suitable > 3_600 or span > _SHORT_LOG_S:
+        return 3_600 if _full_windows(time, 3_600, least) >= 2 else max(suitable, 3_600)
+    if span < 1.9 * 3_600 or len(hours := np.sort(_counts(time, 3_600))[-2:]) < 2 or hours[0] < least:
+        return suitable
+    # Two hours will do if they show most of the difference in load that shorter windows would.
+    low, high = np.quantile(_counts(time, suitable), [0.2, 0.8])
+    return (
+        3_600 if span < _ENOUGH_WINDOWS * suitable or hours[1] / hours[0] > (high / low) ** 0.75 else suitable
+    )
+
+
+def suitable_window(time: Floats, least: int) -> float | None:
+    """The shortest round length that holds `least` requests on average, and fits a few times at least."""
+    span = _span(time)
+    fitting = (
         length
         for length in _ROUND_WINDOWS
-        if span >= 3 * length and len(model) * length / span >= 1.2 * options.min_requests
-    ]
-    if not fitting or options.window_seconds in fitting:
-        return None
-    # Quiet windows hold fewer than the mean, so a longer one is better where the log has room for it.
-    roomy = [length for length in fitting[:4] if span >= 8 * length]
-    return format_duration(roomy[-1] if roomy else fitting[0])
+        if 2.9 <= span / length <= _MOST_WINDOWS and len(time) * length / span >= least
+    )
+    return next((length for length in fitting if _full_windows(time, length, least) >= 3), None)
+
+
+def _span(time: Floats) -> float:
+    """A few stray requests, such as a check before a load test, do not make a log longer."""
+    return float(np.ptp(np.quantile(time, [0.002, 0.998]))) or 1e-3
+
+
+def _full_windows(time: Floats, seconds: float, least: int) -> int:
+    return int(np.sum(_counts(time, seconds) >= least))
+
+
+def _counts(time: Floats, seconds: float) -> Ints:
+    return np.unique(time // seconds, return_counts=True)[1]

@@ -10,6 +10,7 @@ import numpy as np
 from tokentach.record import Outcome
 from tokentach.records.table import Floats, Kind, Requests, known
 from tokentach.report import words
+from tokentach.report.analysis.basis import cached_share, mean
 from tokentach.report.model import Context, Hour, Ratio, Seen, Spread, moment
 from tokentach.report.options import Options
 from tokentach.report.verdict.sizes import reasoned
@@ -64,13 +65,13 @@ def describe_context(model: Requests) -> Context:
         input_tokens=_spread(model["input_tokens"]),
         output_tokens=_spread(model["output_tokens"]),
         in_flight=_spread(model["in_flight"]),
-        cached_input_share=_cached_share(model),
-        streamed_share=_mean(model.flags(lambda kind: kind.stream)),
-        reasoning_share=_mean(reasoned(model)),
-        tools_share=_mean(model.flags(lambda kind: kind.tools)),
-        retry_share=_mean(model.flags(lambda kind: kind.retry)),
-        tokens_estimated_share=_mean(np.fmax(*estimated)),
-        speed_estimated_share=_mean(model.flags(lambda kind: kind.speed_estimated)[has_speed]),
+        cached_input_share=cached_share(model),
+        streamed_share=mean(model.flags(lambda kind: kind.stream)),
+        reasoning_share=mean(reasoned(model)),
+        tools_share=mean(model.flags(lambda kind: kind.tools)),
+        retry_share=mean(model.flags(lambda kind: kind.retry)),
+        tokens_estimated_share=mean(np.fmax(*estimated)),
+        speed_estimated_share=mean(model.flags(lambda kind: kind.speed_estimated)[has_speed]),
         speed_skipped_share=skipped.total() / len(model),
         speed_skipped_reasons=dict(sorted(skipped.items(), key=lambda item: (-item[1], item[0]))),
         speed_modes=values("speed_mode"),
@@ -93,17 +94,6 @@ def _least_remaining(model: Requests) -> dict[str, float]:
 
 def _spread(values: Floats) -> Spread | None:
     return Spread(*np.percentile(values, [50, 95]).tolist()) if len(values := known(values)) else None
-
-
-def _mean(values: Floats) -> float | None:
-    return float(values.mean()) if len(values := known(values)) else None
-
-
-def _cached_share(model: Requests) -> float | None:
-    cached, prompt = model["cached_input_tokens"], model["input_tokens"]
-    if np.isnan(cached).all() or not (total := np.nansum(prompt)):
-        return None
-    return float(np.nansum(np.minimum(cached, prompt)) / total)
 
 
 def coverage_warnings(route: Requests, options: Options) -> Iterator[str]:

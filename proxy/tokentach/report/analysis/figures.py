@@ -8,6 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from tokentach.records.table import Floats, Requests, known
+from tokentach.report.analysis.basis import cached_share, mean
+from tokentach.report.analysis.spend import unpriced
 from tokentach.report.analysis.windows import Windows, first_attempts
 from tokentach.report.model import Hour, Ratio, moment
 
@@ -111,6 +113,25 @@ def _mean_wait(column: str) -> Callable[[WindowData], Estimate | None]:
     return estimate
 
 
+def _mean(column: str) -> Callable[[WindowData], Estimate | None]:
+    return lambda hour: _total(hour.requests[column], mean(hour.requests[column]))
+
+
+def _cache_hits(hour: WindowData) -> Estimate | None:
+    if (share := cached_share(hour.requests)) is None:
+        return None
+    # A few long prompts carry much of the share, so it is as sure as that of fewer requests (Kish).
+    prompt = known(hour.requests["input_tokens"])
+    count = prompt.sum() ** 2 / (prompt @ prompt)
+    return Estimate(
+        share, len(prompt), lambda random: random.beta(share * count + 0.5, (1 - share) * count + 0.5, _DRAWS)
+    )
+
+
+def _unpriced(hour: WindowData) -> Estimate | None:
+    return None if np.isnan(hour.requests["cost"]).all() else _share(unpriced(hour.requests))
+
+
 def _token_load(hour: WindowData) -> Estimate | None:
     return (
         None
@@ -174,13 +195,33 @@ FIGURES: Final = (
         lambda hour: _share(hour.requests["unanswered"]),
         "higher",
     ),
+    Figure(
+        "stalled_share",
+        "Stalled",
+        "share",
+        "Results",
+        lambda hour: _share(hour.requests["stalled"]),
+        "higher",
+    ),
     Figure("error_share", "Errors", "share", "Results", _flagged("failed"), "higher"),
     Figure("objective_met_share", "Objective met", "share", "Results", _flagged("objective_met"), "lower"),
     Figure("rate_limit_remaining", "Rate limit left, least", "share", "Results", _rate_limit),
     Figure("cost", "Cost", "cost", "Results", lambda hour: _total(hour.requests["cost"])),
+    Figure("unpriced_share", "Requests without a price", "share", "Results", _unpriced),
     Figure("input_tokens_p50", "Prompt tokens, median", "count", "Request size", _of("input_tokens", 50)),
     Figure("input_tokens_p95", "Prompt tokens, p95", "count", "Request size", _of("input_tokens", 95)),
+    Figure("cached_input_share", "Prompt tokens cached", "share", "Request size", _cache_hits, "lower"),
     Figure("output_tokens_p50", "Output tokens, median", "count", "Request size", _of("output_tokens", 50)),
+    Figure(
+        "reasoning_tokens_mean", "Reasoning tokens, mean", "count", "Request size", _mean("reasoning_tokens")
+    ),
+    Figure(
+        "uncounted_reasoning_tokens_mean",
+        "Hidden reasoning, estimated",
+        "count",
+        "Request size",
+        _mean("uncounted_tokens"),
+    ),
 )
 
 Estimates = dict[str, Estimate | None]

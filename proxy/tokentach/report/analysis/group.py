@@ -8,6 +8,7 @@ import numpy as np
 
 from tokentach.records.table import Floats, Requests
 from tokentach.report import words
+from tokentach.report.analysis.basis import basis_of
 from tokentach.report.analysis.choice import choose_windows, shortfall
 from tokentach.report.analysis.context import (
     context_warnings,
@@ -139,11 +140,7 @@ class Analysis:
             group.needs, missing, group.advice = shortfall(self.requests, self.windows, self.choice, options)
             group.summary = f"{headline.worst_wait(group, options, streamed=streamed)} {missing}".strip()
         else:
-            self._add_verdict(group, self._decision)
-            group.summary = headline.summary(group, options, streamed=streamed)
-            group.advice = headline.advice(
-                group, options, lag_known=not np.isnan(self.requests["lag_s"]).all()
-            )
+            self._add_verdict(group, self._decision, streamed=streamed)
         group.headroom = self._headroom(group)
         group.evidence += about_the_wait(group, options)
         if others := group.shares_load_with:
@@ -154,13 +151,21 @@ class Analysis:
         group.warnings += [*context_warnings(context, options), *self._route.warnings]
         return group
 
-    def _add_verdict(self, group: Group, decision: Decision) -> None:
-        evidence = Evidence(decision, self.windows, self._options)
+    def _add_verdict(self, group: Group, decision: Decision, *, streamed: bool) -> None:
+        evidence = Evidence(decision, self.requests["time"], self.windows, self._options)
         group.caused_by = decision.cause if group.verdict == "capacity" else None
         group.evidence, group.effects = evidence.sentences(), evidence.effects()
         group.bunching, group.changes = evidence.bunching(), evidence.changes()
+        group.slow_parts, group.growth = evidence.slow_parts(), evidence.growth()
+        group.basis = basis_of(decision, self.requests, self.windows, self.choice.quiet)
         group.slow_windows = [moment(start) for start in self.windows.start[evidence.slow_windows()]]
         group.warnings += evidence.warnings()
+        situation = headline.situation_of(
+            group, decision.findings[0], load_is_suspect=evidence.load_is_suspect
+        )
+        group.summary = headline.summary(group, situation, self._options, streamed=streamed)
+        lag_known = not np.isnan(self.requests["lag_s"]).all()
+        group.advice = headline.advice(group, situation, self._options, lag_known=lag_known)
         if group.caused_by == "your_traffic" and (minute := self.arrivals.scheduled_minute()) is not None:
             group.warnings.append(
                 f"Your requests bunch at {minute} minutes past most hours (UTC), which is not chance. If "

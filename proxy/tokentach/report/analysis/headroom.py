@@ -44,7 +44,9 @@ def _misses(model: Requests) -> Floats:
     """1, 0 or NaN for each request."""
     if not any(kind.objective_met is not None and kind.succeeded for kind in model.kinds):
         return np.full(len(model), np.nan)  # unanswered requests alone would make it seem that all had missed
-    return np.where(model["unanswered"] == 1, 1, 1 - model.flags(lambda kind: kind.objective_met))
+    return np.where(
+        model["unanswered"] + model["stalled"] > 0, 1, 1 - model.flags(lambda kind: kind.objective_met)
+    )
 
 
 def blocks_of(model: Requests, arrivals: Arrivals, windows: Windows) -> Blocks:

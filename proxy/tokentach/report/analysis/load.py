@@ -7,12 +7,12 @@ from typing import Final, Literal, Self
 
 import numpy as np
 
+from tokentach.busy_hour import OUTPUT_TOKEN_WEIGHT
 from tokentach.records.table import Floats, Requests, mean_by_bin
 from tokentach.report.analysis.windows import Windows, first_attempts
 
 Unit = Literal["requests", "tokens", "prompt", "output", "cached"]  # `tokens` is the token load
 
-OUTPUT_WEIGHT: Final = 5  # an output token costs a server about as much as this many prompt tokens
 _BLOCK_S: Final = 600
 _SERVER_SPEEDS: Final = (0.6, 0.9, 1.3)  # as shares of the heaviest window's load
 _FEWEST_HOURS_FOR_SCHEDULE: Final = 4
@@ -71,7 +71,7 @@ class Arrivals:
         if unit == "requests" or not self.has_sizes:
             return np.ones(len(self))
         if unit == "tokens":
-            return self.prompt + OUTPUT_WEIGHT * self.output
+            return self.prompt + OUTPUT_TOKEN_WEIGHT * self.output
         return {"prompt": self.prompt, "output": self.output, "cached": self.cached}[unit]
 
     def running_total(self, unit: Unit) -> Floats:

@@ -4,7 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Floats, Ints, Mask, Requests, known, quantile_by_bin
+from tokentach.records.table import Floats, Ints, Mask, Requests, known, mean_by_bin, quantile_by_bin
 
 # The proxy's default limits, for logs that do not say which requests were unanswered.
 _DEFAULT_TTFT_S: Final = 1
@@ -12,6 +12,10 @@ _DEFAULT_REPLY_S: Final = 30
 _HARMLESS_LAG_S: Final = 0.01
 _HARMLESS_LAG_SHARE: Final = 0.1  # of the window's median timing
 _FEW_STREAMS: Final = 0.25
+_DEFAULT_STALL_S: Final = 10
+# Less can be the error of a count that was estimated from text, or the tokens of a first chunk.
+_LEAST_UNCOUNTED_TOKENS: Final = 16
+_LEAST_UNCOUNTED_SHARE: Final = 0.15
 
 
 def with_fair_timings(model: Requests, window: Ints) -> Requests:
@@ -20,9 +24,10 @@ def with_fair_timings(model: Requests, window: Ints) -> Requests:
     - `ttft_s`, `first_answer_s`: an unanswered stream has its wait here, as a lower bound.
     - `reply_s`: the duration of a success, or the wait of an unanswered call that was not streamed.
     - `wait_s`: `ttft_s`, or `reply_s` where few requests are streamed; and the wait of every unanswered one.
-    - `unanswered`, `lagged`: 1 or 0. A lagged request has lost the timings that `lag_s` could explain.
-    - `unserved`: 1 if it failed upstream, was unanswered, or was given up after an unusually long wait;
-      0 if it succeeded; NaN if it says nothing about the server, as with a bad key.
+    - `unanswered`, `stalled`, `lagged`: 1 or 0. A lagged one has lost the timings that its lag explains.
+    - `unserved`: 1 if it failed upstream, was unanswered, stalled, or was given up after an unusually long
+      wait; 0 if it succeeded; NaN if it says nothing about the server, as with a bad key.
+    - `uncounted_tokens`: an estimate of hidden reasoning that the usage does not count apart.
     """
     columns, duration, lag = dict(model.columns), model["duration_s"], model["lag_s"]
     succeeded, has_ttft = model.where(lambda kind: kind.succeeded), ~np.isnan(model["ttft_s"])
@@ -58,10 +63,13 @@ def with_fair_timings(model: Requests, window: Ints) -> Requests:
         for name, rows in (("ttft_s", streamed), ("first_answer_s", streamed), ("reply_s", ~streamed)):
             if name != "first_answer_s" or len(known(columns[name])):
                 columns[name] = np.where(unanswered & rows, duration, columns[name])
-    unserved = unanswered | impatient | model.where(lambda kind: kind.failed_upstream)
+    stalled = _stalled(model, window)
+    unserved = unanswered | stalled | impatient | model.where(lambda kind: kind.failed_upstream)
     columns |= {
         "wait_s": wait,
         "unanswered": unanswered.astype(float),
+        "stalled": stalled.astype(float),
+        "uncounted_tokens": _uncounted_tokens(model, window),
         "lagged": lagged.astype(float),
         "unserved": np.where(unserved, 1, np.where(succeeded, 0, np.nan)),
     }
@@ -81,6 +89,50 @@ def _unanswered(model: Requests, gave_up: Mask, streamed: Mask) -> Mask:
     overdue = model["duration_s"] > np.where(streamed, ttft_limit, _DEFAULT_REPLY_S)
     judged_late = model.where(lambda kind: kind.outcome == "client_closed" and kind.objective_met is False)
     return np.where(np.isnan(said), gave_up & (overdue | judged_late), said == 1)
+
+
+def _writing_s(model: Requests) -> Floats:
+    """From the first token that a speed is taken over, to the end."""
+    out_of_sight = model.where(lambda kind: kind.reasoning in ("summary", "hidden"))
+    began = np.where(out_of_sight, np.fmax(model["first_answer_s"], model["ttft_s"]), model["ttft_s"])
+    return model["duration_s"] - began
+
+
+def _stalled(model: Requests, window: Ints) -> Mask:
+    """Where a log does not say, a stream stalled if it was given up long after its tokens should have come.
+
+    A user who presses Stop leaves at once, so that stream has as many tokens as its time allows.
+    """
+    said = model.flags(lambda kind: kind.stalled)
+    given_up = np.isnan(said) & model.where(
+        lambda kind: kind.outcome in ("client_closed", "timeout") and kind.speed_skipped != "slow_client"
+    )
+    if not given_up.any() or not len(speeds := known(model["output_tps"])):
+        return np.asarray(said == 1)
+    slow_speed = quantile_by_bin(model["output_tps"], window, int(window.max()) + 1, 0.05)
+    slow_speed = np.nan_to_num(slow_speed, nan=float(np.quantile(speeds, 0.05))).clip(min=1e-3)
+    whole = model.if_succeeded("output_tokens")
+    tokens = np.nan_to_num(
+        model["output_tokens"], nan=np.quantile(known(whole), 0.95) if len(known(whole)) else np.inf
+    )
+    silence = _writing_s(model) - np.nan_to_num(model["lag_s"]) - tokens / slow_speed[window]
+    # Replies that were completed show how long this model pauses for tools or hidden reasoning.
+    pauses = known(silence[~np.isnan(whole)])
+    allowed = _DEFAULT_STALL_S + (max(np.quantile(pauses, 0.99), 0) if len(pauses) else 0)
+    thinking = model.where(lambda kind: kind.reasoning == "summary") & np.isnan(model["first_answer_s"])
+    return np.asarray((said == 1) | (given_up & ~thinking & (silence > allowed)))
+
+
+def _uncounted_tokens(model: Requests, window: Ints) -> Floats:
+    """The output that was billed, less what the reply's own speed and time account for."""
+    output = model["output_tokens"]
+    unseen = np.where(model["reasoning_tokens"] > 0, 0, output - model["output_tps"] * _writing_s(model))
+    unseen[unseen < np.maximum(_LEAST_UNCOUNTED_TOKENS, _LEAST_UNCOUNTED_SHARE * output)] = 0
+    # A first chunk that was held back leaves tokens untimed too, but only while the server is slow. So the
+    # record must point to hidden reasoning, or else nearly every window must have some.
+    marked = model.where(lambda kind: kind.speed_estimated or kind.reasoning in ("summary", "hidden"))
+    shares = known(mean_by_bin(np.sign(unseen), window, int(window.max()) + 1))
+    return unseen if len(shares) and np.quantile(shares, 0.1) > 0.1 else np.where(marked, unseen, 0 * unseen)
 
 
 def _lag_could_explain(timing: Floats, lag: Floats, window: Ints, tokens: Floats | None) -> Mask:

@@ -32,6 +32,7 @@ _REPEATS: Final = {
     "first_answer_p50_s": "ttft_p50_s",
     "first_answer_p95_s": "ttft_p95_s",
 }
+_ONLY_IF_ANY: Final = ("stalled_share", "unpriced_share", "uncounted_reasoning_tokens_mean")
 _CAUSES: Final = {
     "your_traffic": "your traffic",
     "other_traffic": "other traffic",
@@ -85,6 +86,7 @@ def comparison(group: Group, options: Options) -> list[Row]:
             shown.discard(key)
     if sum(key.endswith("_mean_s") for key in shown) == 1:  # the wait, with none of its parts
         shown.discard("wait_mean_s")
+    shown -= {key for key in _ONLY_IF_ANY if not any(hour and hour[key] for hour in hours)}
     rows = []
     for figure in (figure for figure in FIGURES if figure.key in shown):
         ratio = group.ratios.get(figure.key)

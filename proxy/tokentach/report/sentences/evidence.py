@@ -6,11 +6,11 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Ints, Mask
+from tokentach.records.table import Floats, Ints, Mask
 from tokentach.report import words
 from tokentach.report.analysis.figures import WAIT_PARTS
 from tokentach.report.analysis.windows import Windows
-from tokentach.report.model import Bunching, Change, Effect, Group, Ratio, moment
+from tokentach.report.model import Bunching, Change, Effect, Group, Growth, Ratio, SlowPart, moment
 from tokentach.report.options import Options, format_duration
 from tokentach.report.verdict.decision import Decision, Finding, LoadTest, is_suggestive
 from tokentach.report.verdict.levels import Series, unserved_share
@@ -39,18 +39,22 @@ _FEW_WINDOWS: Final = 6
 
 
 class Evidence:
-    def __init__(self, decision: Decision, windows: Windows, options: Options) -> None:
+    def __init__(self, decision: Decision, time: Floats, windows: Windows, options: Options) -> None:
+        self._time = time
         self._decision, self._windows, self._options = decision, windows, options
         self._window = options.window_name
-        self._incidents = [
-            each for each in decision.findings if each.verdict == "not_your_load" and not each.rollout
+        self._unexplained = [
+            each
+            for each in decision.findings
+            if each.verdict == "not_your_load" and not each.part and not (each.rollout and each.rollout.field)
         ]
+        self._incidents = [each for each in self._unexplained if not each.rollout]
 
     def effects(self) -> list[Effect]:
         return [self._effect(test) for test in self._decision.tests]
 
     def slow_windows(self) -> Ints:
-        slow = [each.series.like_for_like.window[each.slow] for each in self._incidents if each.series]
+        slow = [each.series.like_for_like.window[each.slow] for each in self._unexplained if each.series]
         return np.unique(np.concatenate([np.zeros(0, dtype=int), *slow]))
 
     def bunching(self) -> Bunching | None:
@@ -63,7 +67,7 @@ class Evidence:
 
     def changes(self) -> list[Change]:
         """One for each rollout, with the measure that shows it best."""
-        found: dict[tuple[str, float], Change] = {}
+        found: dict[tuple[str | None, float], Change] = {}
         for each in self._decision.findings:
             if (rollout := each.rollout) and each.series and each.slow is not None:
                 step = math.exp(each.strength if each.slow[-1] else -each.strength)
@@ -73,10 +77,41 @@ class Evidence:
                 found.setdefault((rollout.field, rollout.time), change)
         return list(found.values())
 
+    def slow_parts(self) -> list[SlowPart]:
+        return [
+            SlowPart(
+                part.field,
+                part.value,
+                part.series.measure,
+                math.exp(part.slowdown),
+                moment(self._time[part.rows][0]),
+                moment(self._time[part.rows][-1]),
+                int(part.rows.sum()),
+            )
+            for each in self._decision.findings
+            if (part := each.part)
+        ]
+
+    def growth(self) -> Growth | None:
+        if not (found := next((each.growth for each in self._decision.findings if each.growth), None)):
+            return None
+        slowdown = math.exp(found.slowdown)
+        return Growth(moment(found.time), found.factor, found.seconds, found.series.measure, slowdown)
+
+    @property
+    def load_is_suspect(self) -> bool:
+        """Whether there is a hint that load slows requests, too weak for the verdict."""
+        gap = math.log1p(self._options.min_gap_percent / 100)
+        return self._decision.findings[0].verdict != "capacity" and any(
+            not test.series.tail and is_suggestive(test, gap) for test in self._decision.tests
+        )
+
     def sentences(self) -> list[str]:
         """The finding behind the verdict, how each measure follows load, and any second cause."""
         first = self._decision.findings[0]
-        lines = [self._about_change(change) for change in self.changes()[:2]]
+        lines = [self._about_growth(growth)] if (growth := self.growth()) else []
+        lines += [self._about_part(part) for part in self.slow_parts()[:3]]
+        lines += [self._about_change(change) for change in self.changes()[:2]]
         lines += [] if first.rollout else self._about_slow(first)
         # An estimated backlog is the hardest load to picture, so it is shown only if no other load will do.
         proved = [
@@ -94,14 +129,15 @@ class Evidence:
             lines.append(
                 f"Load hardly differed between {self._window}s, so its effect could not be measured."
             )
-        if first.verdict == "capacity" or self._decision.cause == "your_traffic":
+        has_cause = first.verdict == "capacity" or self._decision.cause == "your_traffic"
+        if has_cause and (not growth or self._decision.responds):
             lines.append(self._about_bunching())
         if self._incidents and first is not self._incidents[0]:
             lines += [f"Apart from that, {line}" for line in self._about_slow(self._incidents[0])]
         return lines
 
     def warnings(self) -> Iterator[str]:
-        first, tests = self._decision.findings[0], self._decision.tests
+        first = self._decision.findings[0]
         used = max(len(series.counts) for series in self._decision.series)
         if used < _FEW_WINDOWS:
             yield (
@@ -114,10 +150,7 @@ class Evidence:
                 f"number of workers as the load. The table still picks its {self._window}s by requests "
                 "started."
             )
-        gap = math.log1p(self._options.min_gap_percent / 100)
-        if first.verdict != "capacity" and any(
-            not test.series.tail and is_suggestive(test, gap) for test in tests
-        ):
+        if self.load_is_suspect:
             yield (
                 "There is a hint that load slows requests, too weak to rely on. "
                 f"Twice as many {self._window}s would probably settle it."
@@ -150,7 +183,7 @@ class Evidence:
         if test.series.measure == "unserved":
             ends = (np.flatnonzero(test.chosen)[end] for end in ends_of(test.load.by_window[test.windows]))
             low, high = (words.share(unserved_share(test.series, end)) for end in ends)
-            return f"{rise}, requests that fail or go unanswered go from {low} to {high}."
+            return f"{rise}, requests that fail, stall or go unanswered go from {low} to {high}."
         sized = effect.as_they_came.value / effect.like_for_like.value
         unadjusted = (
             ""
@@ -173,7 +206,7 @@ class Evidence:
         if cause == "other_traffic":
             return (
                 "When your own requests happen to bunch, the next ones are no slower, or too little to "
-                "explain the peak. So it is not your traffic that fills the server."
+                "explain the peak. So the traffic in this log is not what fills the server."
             )
         what = (
             "fail more often than"
@@ -187,14 +220,29 @@ class Evidence:
 
     def _about_change(self, change: Change) -> str:
         what = (
-            f"{'more' if change.like_for_like > 1 else 'fewer'} requests have failed or gone unanswered"
+            f"{'more' if change.like_for_like > 1 else 'fewer'} requests have gone unserved"
             if change.measure == "unserved"
             else f"requests of equal size have waited {words.times(change.like_for_like)} as long "
             f"for {_MEASURES[change.measure]}"
         )
+        when, values = words.when(change.time, self._options), words.listed(change.values, 2)
+        if change.field is None:
+            return f"Since {when}, {what}. No pod, label or model version in the log changed then."
+        return f"Since {words.rollout(change.field)} took over at {when} ({values}), {what}."
+
+    def _about_part(self, part: SlowPart) -> str:
         return (
-            f"Since {words.rollout(change.field)} took over at {words.when(change.time, self._options)} "
-            f"({words.listed(change.values, 2)}), {what}."
+            f"From {words.period(part.first, part.last, self._options)}, the {part.requests:,} requests of "
+            f"{words.part(part.field, part.value)} {_fared(part.measure, part.like_for_like)} the others at "
+            "the same time. The rest of the evidence leaves them out."
+        )
+
+    def _about_growth(self, growth: Growth) -> str:
+        return (
+            f"Traffic grew {words.times(growth.factor)} within {format_duration(round(growth.within_s))}, "
+            f"and at {words.when(growth.time, self._options)} requests "
+            f"{_fared(growth.measure, growth.like_for_like)} usual. At other times the server took as much "
+            "load without slowing."
         )
 
     def _about_slow(self, finding: Finding) -> list[str]:
@@ -230,6 +278,12 @@ def _as_ratio(*logarithms: float) -> Ratio:
     return Ratio(*np.exp(np.clip(logarithms, -30, 30)).tolist())
 
 
+def _fared(measure: str, slowdown: float) -> str:
+    if measure == "unserved":
+        return "failed, stalled or went unanswered more often than"
+    return f"waited {words.times(slowdown)} as long for {_MEASURES[measure]}, at equal size, as"
+
+
 def _subject(series: Series) -> str:
     return "the slowest tenth of requests waits" if series.tail else "a typical request waits"
 
@@ -237,7 +291,7 @@ def _subject(series: Series) -> str:
 def _against_the_others(series: Series, slow: Mask) -> str:
     if series.measure == "unserved":
         inside, outside = (words.share(unserved_share(series, side)) for side in (slow, ~slow))
-        return f"{inside} of requests failed or went unanswered, against {outside} in the others"
+        return f"{inside} failed, stalled or went unanswered, against {outside} in the others"
     raw, fair = (
         words.times(math.exp(contrast(part, slow))) for part in (series.as_they_came, series.like_for_like)
     )

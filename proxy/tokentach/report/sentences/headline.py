@@ -1,115 +1,145 @@
 """The sentence that a group leads with, its headroom in words, and what to try."""
 
+from collections.abc import Iterator
 from typing import Final
 
 from tokentach.report import words
 from tokentach.report.analysis.headroom import ALLOWED_MISSES
-from tokentach.report.model import Group
+from tokentach.report.model import Basis, Group, Period
 from tokentach.report.options import Options
+from tokentach.report.sentences.situations import SITUATIONS, Situation
+from tokentach.report.verdict.decision import Finding
 
 _NOTABLE_SHARE: Final = 0.02
 _MOSTLY_LAGGED: Final = 0.5
-
-# By situation: the finding, and the action that ends the sentence.
-_SUMMARIES: Final = {
-    "your_traffic": (
-        "Your own traffic fills the server or its quota",
-        "add capacity, or move work off the peak",
-    ),
-    "other_traffic": (
-        "Requests of the same size are slower at your peak, but other people's traffic causes it",
-        "buy priority or reserved throughput, or use another region",
-    ),
-    "unknown": (
-        "Requests of the same size are slower when more of them arrive",
-        "find out whose load it is before you buy capacity",
-    ),
-    "heavier_requests": (
-        "The slow {window}s carry heavier requests, and the server is no slower",
-        "trim or cache them",
-    ),
-    "not_your_load": (
-        "Some {window}s were clearly worse, and your load does not explain them",
-        "take it up with whoever runs the server",
-    ),
-    "rollout": ("Speed changed when {rollout} took over", "check that change with tokentach compare"),
-    "steady": ("No {window} is clearly over {gap:g}% slower than the others", "there is no peak to fix"),
-    "poor": (
-        "No {window} clearly stands out, but requests are not served well",
-        "check the errors, the timeouts and the objective",
-    ),
-    "lagging": ("The proxy itself ran too late to measure the peak", "give it more CPU, and report again"),
-    "not_enough_data": (
-        "Busy {window}s are slower, but the log cannot tell load from request size",
-        "collect a longer log",
-    ),
-}
-_MOVE_WORK: Final = "Move work that can wait out of the heaviest {window}s."
-_ADVICE: Final = {
-    "your_traffic": (
-        "On your own server, add replicas or raise its batch limit. With a provider, raise your quota or "
-        "reserved throughput.",
-        _MOVE_WORK,
-        "Shorter prompts and replies lighten the load as much as fewer requests do.",
-    ),
-    "other_traffic": (
-        "Ask the provider about a priority tier or reserved throughput, or fall back to another region or "
-        "provider at the peak. Sending less will not make the rest faster.",
-        "Work that can wait will itself run faster outside the busy {window}s.",
-        "If the server is your own, look for other users of it that this log does not cover.",
-    ),
-    "unknown": (
-        "Send the busy load at a quiet time. If it is slow then too, add replicas or quota. If not, your "
-        "peak only coincides with the provider's: ask about a priority tier.",
-        _MOVE_WORK,
-    ),
-    "heavier_requests": (
-        "Trim prompts and retrieved context, put what never changes first so that it is cached, and cap "
-        "output length and reasoning effort.",
-        "Give the heavy requests a label of their own, and see the rest with --by label:NAME.",
-    ),
-    "not_your_load": (
-        "Check the slow {window}s against the provider's status history, and send them this report.",
-        "Look for what this log cannot see: other users of the same key or server, and the network.",
-        "Try another region or provider as a fallback. Sending less is unlikely to help.",
-    ),
-    "rollout": ("If it is slower and that was not intended, roll it back.",),
-    "steady": ("No slowdown to fix at this load. Run the report again as traffic grows.",),
-    "poor": (
-        "Check the errors, the callers' timeouts and the quota, and whether the objective suits this model.",
-        "A server that is full all day looks like this too. Send less for an hour to find out.",
-    ),
-    "lagging": (
-        "Raise the proxy's CPU request, or remove its CPU limit. Its delay reaches your callers too.",
-    ),
-    "not_enough_data": (
-        "Send requests of the same size at both light and heavy load, or collect more {window}s.",
-    ),
+_WAITS: Final = {"ttft": "wait for the first token", "duration": "wait for a reply"}
+_SPEEDS: Final = {"output_tps": "speed", "e2e_tps": "end-to-end speed"}
+_SIZES: Final = {
+    "input_tokens_mean": "prompt",
+    "reasoning_tokens_mean": "reasoning",
+    "output_tokens_mean": "output",
 }
 
 
-def _situation(group: Group) -> str:
-    if group.verdict == "not_your_load" and group.changes:
-        return "rollout"
-    if group.verdict in ("steady", "heavier_requests") and group.busy["lag_set_aside_share"] > _MOSTLY_LAGGED:
-        return "lagging"
-    if group.verdict == "steady":
-        for hour in filter(None, (group.busy, group.slowest)):
-            met, failed = hour["objective_met_share"], (hour["error_share"] or 0) + hour["unanswered_share"]
-            if failed > ALLOWED_MISSES or (met is not None and met < 1 - ALLOWED_MISSES):
-                return "poor"
-    return group.caused_by or group.verdict
+def situation_of(group: Group, finding: Finding, *, load_is_suspect: bool) -> Situation:
+    heavier_by = group.basis.heavier_by[:1] if group.basis else []
+    name: str = group.caused_by or group.verdict
+    if finding.growth or finding.part:
+        name = "growth" if finding.growth else "part"
+    elif finding.rollout:
+        name = "rollout" if finding.rollout.field else "step"
+    elif name in ("steady", "heavier_requests") and group.busy["lag_set_aside_share"] > _MOSTLY_LAGGED:
+        name = "lagging"
+    elif name == "not_your_load" and load_is_suspect:
+        name = "unexplained"
+    elif name in ("heavier_requests", "not_enough_data") and heavier_by == ["cached_input_share"]:
+        name = "cache"
+    elif name == "heavier_requests" and heavier_by == ["reasoning_tokens_mean"]:
+        name = "reasoning"
+    elif name == "steady" and _poorly_served(group):
+        name = "poor"
+    return SITUATIONS[name]
+
+
+def _poorly_served(group: Group) -> bool:
+    for hour in filter(None, (group.busy, group.slowest)):
+        failed = (hour["error_share"] or 0) + hour["unanswered_share"] + hour["stalled_share"]
+        met = hour["objective_met_share"]
+        if failed > ALLOWED_MISSES or (met is not None and met < 1 - ALLOWED_MISSES):
+            return True
+    return False
+
+
+def summary(group: Group, situation: Situation, options: Options, *, streamed: bool) -> str:
+    basis = group.basis
+    change, part = next(iter(group.changes), None), next(iter(group.slow_parts), None)
+    finding = situation.finding.format(
+        window=options.window_name,
+        gap=options.min_gap_percent,
+        worse="More requests go unserved"
+        if basis and basis.measure == "unserved"
+        else "Requests of the same size are slower",
+        rollout=change and change.field and words.rollout(change.field),
+        step=change and words.when(change.time, options),
+        part=part and words.part(part.field, part.value),
+    )
+    if basis and situation is not SITUATIONS["lagging"]:
+        seen = _cited(basis, situation, options)
+    else:
+        seen = _worst_wait(group, options, streamed)
+    sentence = f"{finding}{seen and '; '}{seen}: {situation.action}."
+    return " ".join([sentence, *_also(group, situation, options)])
+
+
+def _also(group: Group, situation: Situation, options: Options) -> Iterator[str]:
+    """A second cause that can be pointed at would be missed if only the evidence named it."""
+    parts = group.slow_parts[situation is SITUATIONS["part"] :]
+    if names := [words.part(part.field, part.value) for part in parts]:
+        yield f"Also worse than the others: {words.listed(names, 3)}."
+    if group.changes and "{step}" not in situation.finding:
+        yield f"Speed also changed in one step at {words.when(group.changes[0].time, options)}."
+    if group.growth and situation is not SITUATIONS["growth"]:
+        yield f"It was also slow as traffic grew, at {words.when(group.growth.time, options)}."
+    basis = group.basis
+    if basis and "cached_input_share" in basis.heavier_by and situation is not SITUATIONS["cache"]:
+        hits, usual = (words.share(each.cached_input_share or 0) for each in (basis.slow, basis.usual))
+        yield f"Cache hits fell too, from {usual} to {hits}."
+
+
+def _cited(basis: Basis, situation: Situation, options: Options) -> str:
+    slow, usual = basis.slow, basis.usual
+    at, against = (f"at {words.when(each.start, options)}" for each in (slow, usual))
+    if situation is SITUATIONS["part"]:
+        at, against = f"from {words.period(slow.start, slow.end, options)}", "for the others"
+    elif words.day(slow.start, options) == words.day(usual.start, options):
+        against = f"at {words.clock(usual.start, options)}"
+
+    if basis.measure == "unserved" or slow.median is None or usual.median is None:
+        stalls = 2 * slow.stalled_share > slow.unserved_share
+        name, what = ("stalled_share", "stalled") if stalls else ("unserved_share", "failed or got no answer")
+        share, usual_share = (words.share(getattr(each, name)) for each in (slow, usual))
+        return f"{at}, {share} of requests {what}, against {usual_share} {against}"
+    if basis.measure in _WAITS:
+        cited = f"the median {_WAITS[basis.measure]} was {_waits(slow)}, against {_waits(usual)}"
+    else:
+        cited = f"the median {_SPEEDS[basis.measure]} was {_speeds(slow)}, against {_speeds(usual)}"
+    cited = f"{at} {cited} {against}"
+    if slow.unanswered_share >= _NOTABLE_SHARE:
+        cited += f", and {words.share(slow.unanswered_share)} got no answer"
+    if situation is SITUATIONS["cache"]:
+        hits, usual_hits = (words.share(each.cached_input_share or 0) for each in (slow, usual))
+        return f"{cited}, with {hits} of prompt tokens cached against {usual_hits}"
+    sizes = [name for name in basis.heavier_by if name in _SIZES]
+    if sizes and situation in (SITUATIONS["heavier_requests"], SITUATIONS["reasoning"]):
+        size, usual_size = (words.rounded(getattr(each, sizes[0]) or 0) for each in (slow, usual))
+        return f"{cited}, with a mean of about {size} {_SIZES[sizes[0]]} tokens against {usual_size}"
+    return cited
+
+
+def _waits(period: Period) -> str:
+    """Once the unanswered are over the share that a percentile leaves out, it is only a lower bound."""
+    median, tail = (
+        f"{'at least ' if period.unanswered_share > left_out else ''}{words.number(value or 0)} s"
+        for value, left_out in ((period.median, 0.5), (period.slowest_twentieth, _NOTABLE_SHARE))
+    )
+    return f"{median} (p95 {tail})"
+
+
+def _speeds(period: Period) -> str:
+    median, tail = (words.number(value or 0) for value in (period.median, period.slowest_twentieth))
+    return f"{median} tokens/s (slowest 5% {tail})"
 
 
 def _worst_wait(group: Group, options: Options, streamed: bool) -> str:
     if not (hour := group.slowest):
         return ""
-    unanswered = hour["unanswered_share"]
+    unanswered, stalled = hour["unanswered_share"], hour["stalled_share"]
     return (
         f"in the slowest {options.window_name} ({words.when(hour['start'], options)}) the p95 "
-        f"{'wait for the first token' if streamed else 'wait for a reply'} was "
+        f"{_WAITS['ttft' if streamed else 'duration']} was "
         f"{'at least ' if unanswered >= _NOTABLE_SHARE else ''}{words.number(hour['wait_p95_s'])} s"
         + (f" and {words.share(unanswered)} got no answer" if unanswered >= _NOTABLE_SHARE else "")
+        + (f" and {words.share(stalled)} stalled" if stalled >= _NOTABLE_SHARE else "")
     )
 
 
@@ -119,21 +149,21 @@ def worst_wait(group: Group, options: Options, *, streamed: bool) -> str:
     return clause and f"I{clause[1:]}."
 
 
-def summary(group: Group, options: Options, *, streamed: bool) -> str:
-    finding, action = _SUMMARIES[_situation(group)]
-    rollout = words.rollout(group.changes[0].field) if group.changes else ""
-    finding = finding.format(window=options.window_name, gap=options.min_gap_percent, rollout=rollout)
-    wait = _worst_wait(group, options, streamed)
-    return f"{finding}{wait and '; '}{wait}: {action}."
-
-
-def advice(group: Group, options: Options, *, lag_known: bool) -> list[str]:
+def advice(group: Group, situation: Situation, options: Options, *, lag_known: bool) -> list[str]:
     lines = [
-        f"See what {words.rollout(change.field)} changed: tokentach compare LOG "
-        + (f"--at {change.time:%Y-%m-%dT%H:%M:%SZ}" if change.field == "instance" else f"--by {change.field}")
+        f"See what {words.rollout(change.field) if change.field else 'the step'} changed: "
+        "tokentach compare LOG "
+        + (
+            f"--at {change.time:%Y-%m-%dT%H:%M:%SZ}"
+            if change.field in (None, "instance")
+            else f"--by {change.field}"
+        )
         for change in group.changes[:2]
     ]
-    lines += [line.format(window=options.window_name) for line in _ADVICE[_situation(group)]]
+    lines += [
+        f"See them side by side: tokentach compare LOG --by {part.field}" for part in group.slow_parts[:1]
+    ]
+    lines += [line.format(window=options.window_name) for line in situation.advice]
     if group.verdict == "capacity" and not lag_known:
         lines.append(
             "Check that tokentach itself had enough CPU. These records have no lag_s, which would show it."
@@ -149,10 +179,10 @@ def about_headroom(group: Group, options: Options) -> str:
     if found.tokens_per_minute is not None:
         rates = f"{words.rounded(found.tokens_per_minute)} tokens and {rates}"
     if found.basis == "at_least":
-        more = f"{words.times(found.factor)} " if found.factor > 1 else ""
         return (
-            f"At least {more}today's traffic. The objective held in every {name}, and was seen to hold at "
-            f"{rates}. The limit was not seen."
+            f"No limit was reached, so there may be any amount of room. The objective held in every {name}, "
+            f"at up to {rates}. To find the limit, replay your peak through the proxy at a higher rate: "
+            "tokentach export LOG --format mooncake --scale 2"
         )
     state = "Already over: the" if found.factor < 1 else "The"
     return (

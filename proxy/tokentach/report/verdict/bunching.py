@@ -4,6 +4,10 @@ Only a server that we are filling slows down after those bunches. Each request's
 load that arrived just before it, with a level and a linear trend for each block. Later arrivals are left out,
 because an agent sends its next call sooner when this one is fast. The standard error comes from a
 circular-shift permutation test within blocks, which allows for autocorrelation.
+
+A failure can end a task, and with it the arrivals that would have followed. That lowers the block's level,
+so the load before a failure looks high. Failures are therefore also tested with a trend of past arrivals
+alone, which has less power but no such bias.
 """
 
 from collections.abc import Iterator
@@ -19,6 +23,7 @@ from tokentach.report.verdict.levels import Measure, Series
 
 _FEWEST_IN_BLOCK: Final = 5
 _HORIZONS: Final = (1, 4)  # in median durations
+_CONFIRMING_Z: Final = 3
 _SHIFTS: Final = np.linspace(0.15, 0.85, 8)  # as shares of a block's requests
 
 
@@ -49,7 +54,7 @@ class _Blocks:
     def __init__(self, time: Floats, block: Ints) -> None:
         _, self._firsts, self._block, counts = np.unique(block, True, True, True)
         self.first, self._size = self._firsts[self._block], counts[self._block]
-        self._elapsed = time - time[0] - self.mean(time - time[0])
+        self._time, self._elapsed = time, time - time[0] - self.mean(time - time[0])
         position = np.arange(len(time)) - self.first
         shifts = (np.ceil(shift * (self._size - 1)).astype(int) for shift in _SHIFTS)
         self._shifted = [self.first + (position + shift) % self._size for shift in shifts]
@@ -63,6 +68,12 @@ class _Blocks:
 
     def previous(self, values: Floats) -> Floats:
         return values[np.maximum(np.arange(len(values)) - 1, self.first)]
+
+    def less_later(self, values: Floats, seconds: float) -> Floats:
+        """Forward deviations: each value less the mean from it onward, which no earlier event can reach."""
+        running, first = np.append(0, values.cumsum()), np.arange(len(values))
+        end = np.searchsorted(self._time, self._time + seconds)
+        return np.asarray(values - (running[end] - running[first]) / (end - first))
 
     def regress(self, outcome: Floats, load: Floats) -> tuple[float, float] | None:
         """The slope and its standard error."""
@@ -95,11 +106,21 @@ def responses(series: Series, model: Requests, arrivals: Arrivals, windows: Wind
             arrivals.running_total(unit),
         )
         for horizon_s in sorted({min(times * usual_s, block_s / 4) for times in _HORIZONS}):
-            recent = running[until] - running[np.searchsorted(arrivals.time, time - horizon_s)]
-            load = blocks.detrended(recent * scale / horizon_s)
+            recent = arrivals.total(unit, time - horizon_s, horizon_s) * scale / horizon_s
+            load = blocks.detrended(recent)
             # Evenly spaced arrivals make no experiment.
-            if (size := _spread(load)) > 0.01 and (fit := blocks.regress(slowness, load)):
-                yield Response(series.measure, arrivals, horizon_s, *fit, size)
+            if (size := _spread(load)) <= 0.01 or not (fit := blocks.regress(slowness, load)):
+                continue
+            if series.measure == "unserved":
+                last, before = (
+                    arrivals.total(unit, time - horizon_s - back * block_s, block_s) * scale / block_s
+                    for back in (1, 2)
+                )
+                surprise = (recent - 1.5 * last + 0.5 * before) * (time > arrivals.time[0] + 2 * block_s)
+                again = blocks.regress(blocks.less_later(series.by_request[kept], block_s), surprise)
+                if again and again[0] / again[1] < _CONFIRMING_Z:
+                    fit = min(fit, again, key=lambda each: abs(each[0]) / each[1])
+            yield Response(series.measure, arrivals, horizon_s, *fit, size)
         if column := {"ttft": "ttft_s", "duration": "reply_s"}.get(series.measure):
             wait = blocks.mean(model[column][series.rows[kept]])
             load = blocks.detrended((running[until] - running[until[blocks.first]]) * scale) * (

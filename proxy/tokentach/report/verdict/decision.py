@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
 
@@ -14,20 +14,24 @@ from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Cause, Verdict
 from tokentach.report.options import Options
 from tokentach.report.verdict.bunching import Response, responses
-from tokentach.report.verdict.changes import Rollout, rollouts, step_at
+from tokentach.report.verdict.changes import Rollout, without_steps
+from tokentach.report.verdict.growth import Growth, slow_in_growth
 from tokentach.report.verdict.levels import Levels, Series, series_of
 from tokentach.report.verdict.loads import Load, backlogs_of, loads_of
 from tokentach.report.verdict.outliers import contrast, find_outliers, hold_more_of_the_tail
-from tokentach.report.verdict.trend import Trend, fit_trend
+from tokentach.report.verdict.parts import SlowPart, slow_parts
+from tokentach.report.verdict.trend import Trend, fit_trend, rise_at_peak
 
 # Several measures are tested, so each must pass a stricter test than the usual 5%.
 _SIGNIFICANT: Final = 0.008
 _SIGNIFICANT_IN_TAIL: Final = 0.001
+_CERTAIN: Final = 0.002
 _CLEAR_Z: Final = 3.7
 _DOUBTFUL_Z: Final = 3
 # Our traffic is the cause if the response to bunches accounts for this share of a slowdown. It is low because
 # a bunch is over before a server feels all of it.
 _OUR_SHARE: Final = 0.15
+_LEAST_LOGGED: Final = 0.1
 _FEW_FAILURES: Final = 0.01  # a smaller response rests on a handful of failures, and its z on nothing
 _FULL: Final = 0.3  # the least slope of a queue that is ours
 _PRIORITY: Final = ("capacity", "not_your_load", "heavier_requests", "not_enough_data", "steady")
@@ -59,6 +63,15 @@ class LoadTest:
         knee = self.load.varies_beyond_chance(self.windows)
         return fit_trend(levels.only(self.chosen), self.load.by_window[self.windows], may_have_knee=knee)
 
+    def holds(self, levels: Levels, gap: float, level: float = _SIGNIFICANT) -> bool:
+        trend = self.like_for_like if levels is self.series.like_for_like else self.fit(levels)
+        if trend.effect <= gap or trend.chance_of_none >= (
+            _SIGNIFICANT_IN_TAIL if self.series.tail else level
+        ):
+            return False
+        # Slow hours at middling load can tilt a line, so the busiest must be slow themselves.
+        return rise_at_peak(levels.only(self.chosen), self.load.by_window[self.windows]) > trend.effect / 3
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -70,6 +83,8 @@ class Finding:
     test: LoadTest | None = None
     slow: Mask | None = None  # over the series' windows
     rollout: Rollout | None = None
+    part: SlowPart | None = None
+    growth: Growth | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,7 @@ class Decision:
     series: list[Series]
     response: Response | None  # the clearest response to bunches
     cause: Cause  # of any slowdown with load, whatever the verdict
+    responds: bool  # whether our own bunches probably slow the server
 
 
 def decide(
@@ -87,7 +103,8 @@ def decide(
     """`model` is in order of time. None if no measure has two windows to compare."""
     gap = math.log1p(options.min_gap_percent / 100)
     fewest = min(_FEWEST_IN_WINDOW, options.min_requests)
-    if not (all_series := list(series_of(model, windows.of(model), windows.mostly_covered, fewest))):
+    window = windows.of(model)
+    if not (all_series := list(series_of(model, window, windows.mostly_covered[window], fewest))):
         return None
     typical = [series for series in all_series if not series.tail]
     found = [
@@ -104,15 +121,32 @@ def decide(
         loads += backlogs_of(response.arrivals, windows) if filling else ()
 
     findings, all_tests = [Finding("capacity", bunch_effect)] if filling else [], []
-    changes = rollouts(model, windows)
-    for series in all_series:
-        series, steps = _without_steps(series, changes, loads, windows, gap)
+    # Requests that a slow part or growth explains are set aside, or they would pass for something else too.
+    explained = np.zeros(len(model), dtype=bool)
+    for part in slow_parts(model, typical, gap):
+        findings.append(Finding("not_your_load", part.slowdown, part.series, part=part))
+        explained |= part.rows
+    responds = any(each.z > _DOUBTFUL_Z for each in found)
+    ramps = (slow_in_growth(model, each, sources[0], windows, gap, responds=responds) for each in typical)
+    if growth := max(filter(None, ramps), key=lambda each: each.slowdown, default=None):
+        findings.append(Finding("capacity", growth.slowdown, growth.series, growth=growth))
+        explained |= growth.rows
+    if explained.any():
+        usable = windows.mostly_covered[window] & ~explained
+        all_series = list(series_of(model, window, usable, fewest)) or all_series
+
+    level_series, steps = without_steps(all_series, model, loads, windows, gap)
+    findings += [
+        Finding("not_your_load", abs(step.size), step.series, slow=step.slow, rollout=step.rollout)
+        for step in steps
+    ]
+    for series in level_series:
         tests, own_findings = _judge_series(series, loads, gap, filling=filling)
-        findings += steps + own_findings
+        findings += own_findings
         all_tests += tests
     findings = sorted(findings, key=_rank) or [Finding("steady")]
-    cause = "your_traffic" if filling else _cause(findings, found, gap)
-    return Decision(findings, all_tests, all_series, response, cause)
+    cause = "your_traffic" if filling or growth else _cause(findings, found, gap)
+    return Decision(findings, all_tests, all_series, response, cause, responds)
 
 
 def _size_of(response: Response, typical: list[Series]) -> float:
@@ -133,36 +167,27 @@ def _cause(findings: list[Finding], found: list[Response], gap: float) -> Cause:
     """For a server whose response to bunches, if it has one, is too small to be a gap by itself."""
     tests = [each.test for each in findings if each.verdict == "capacity" and each.test]
     effect = min(tests[0].like_for_like.effect, 1) if tests else gap
-    z = max((each.z for each in found if each.horizon_s and each.slope > _OUR_SHARE * effect), default=0)
-    if z > _CLEAR_Z:
+    recent = [each for each in found if each.horizon_s]
+    if any(each.z > _CLEAR_Z and each.slope > _OUR_SHARE * effect for each in recent):
         return "your_traffic"
+    # Other traffic is named only if it slows the typical request beyond doubt, and ours is shown not to.
+    proved = [test for test in tests if not test.series.tail and test.like_for_like.chance_of_none < _CERTAIN]
     # Callers that send less when the server is slow hide any response, or make it negative.
     closed_loop = any(test.load.name == "workers" for test in tests) or any(
         each.z < -_CLEAR_Z for each in found
     )
-    if not tests or closed_loop or z > _DOUBTFUL_Z:
+    # A log with only part of our traffic shows only that part of the response.
+    in_part = any(
+        each.z > _DOUBTFUL_Z and each.slope > _OUR_SHARE * _LEAST_LOGGED * effect for each in recent
+    )
+    if not proved or closed_loop or in_part:
         return "unknown"
-    own = [each for each in found if each.measure == tests[0].series.measure]
+    own = [each for each in found if each.measure == proved[0].series.measure]
     may_be_queued = any(each.slope + 2 * each.error > 2 * _FULL for each in own if each.horizon_s is None)
-    has_power = any(1.5 * each.error < _OUR_SHARE * effect for each in own if each.horizon_s)
-    return "other_traffic" if has_power and not may_be_queued else "unknown"
-
-
-def _without_steps(
-    series: Series, changes: list[Rollout], loads: list[Load], windows: Windows, gap: float
-) -> tuple[Series, list[Finding]]:
-    """Takes out each step that comes with a rollout, so that it passes for neither load nor an incident."""
-    findings = []
-    for rollout in changes:
-        fair, raw = series.like_for_like, series.as_they_came
-        after = np.clip((windows.start[fair.window] - rollout.time) / windows.seconds + 1, 0, 1)
-        covariates = [load.by_window[fair.window] for load in loads[:2]]
-        if step := step_at(fair, after, covariates, 2 * gap if series.tail else gap):
-            slow = after > 0.5 if step > 0 else after < 0.5
-            findings.append(Finding("not_your_load", abs(step), series, slow=slow, rollout=rollout))
-            fair, raw = (replace(part, value=part.value - step * after) for part in (fair, raw))
-            series = replace(series, like_for_like=fair, as_they_came=raw)
-    return series, findings
+    ruled_out = any(
+        max(each.slope, 0) + 2 * each.error < _OUR_SHARE * effect for each in own if each.horizon_s
+    )
+    return "other_traffic" if ruled_out and not may_be_queued else "unknown"
 
 
 def _judge_series(
@@ -174,21 +199,26 @@ def _judge_series(
         return [LoadTest(series, load, chosen) for load in loads if load.varies(levels.window[chosen])]
 
     tests, slow = load_tests(np.ones(len(levels), dtype=bool)), _slow_windows(series, levels, gap)
-    if slow is not None and not any(_holds(test, test.like_for_like, gap) for test in tests):
-        incident = slow & ~_explained_by_load(slow, tests, filling=filling)
-        if incident.any():
-            kept = incident | ~slow
-            findings.append(
-                Finding("not_your_load", contrast(levels.only(kept), incident[kept]), series, slow=incident)
-            )
-            # An incident at night would hide what load does by day.
-            tests = load_tests(~incident) or tests
-        # Too few windows for a trend, perhaps, but some are clearly slow, and load explains them.
-        if (slow & ~incident).any() and (
-            best := max(tests, key=lambda test: test.like_for_like.effect)
-        ).like_for_like.effect > gap:
-            findings.append(Finding("capacity", best.like_for_like.effect, series, best))
-    return tests, findings + [finding for test in tests if (finding := _judge_trend(test, gap))]
+    if slow is None or any(test.holds(levels, gap) for test in tests):
+        return tests, findings + [finding for test in tests if (finding := _judge_trend(test, gap))]
+
+    # An incident at night would hide what load does by day, so load is tested again without it.
+    incident = slow & ~_explained_by_load(slow, tests, filling=filling)
+    retests = load_tests(~incident) or tests
+    again = [finding for test in retests if (finding := _judge_trend(test, gap))]
+    best = max(retests, key=lambda test: test.like_for_like.effect, default=None)
+    if filling and best and (slow & ~incident).any() and best.like_for_like.effect > gap:
+        again.append(Finding("capacity", best.like_for_like.effect, series, best))
+    # Leaving out the slow hours of light load makes a trend of any drift, so this one must be beyond doubt.
+    elif not filling and not any(test.holds(levels, gap, _SIGNIFICANT_IN_TAIL) for test in retests):
+        again = [finding for finding in again if finding.verdict == "heavier_requests"]
+        incident, retests = slow, retests if (incident == slow).all() else tests
+    if incident.any():
+        kept = incident | ~slow
+        again.append(
+            Finding("not_your_load", contrast(levels.only(kept), incident[kept]), series, slow=incident)
+        )
+    return retests, findings + again
 
 
 def _explained_by_load(slow: Mask, tests: list[LoadTest], *, filling: bool) -> Mask:
@@ -208,25 +238,19 @@ def _explained_by_load(slow: Mask, tests: list[LoadTest], *, filling: bool) -> M
     return explained
 
 
-def _holds(test: LoadTest, trend: Trend, gap: float, level: float = _SIGNIFICANT) -> bool:
-    # Slow hours at middling load can tilt a line, so the busiest must be slow themselves.
-    level = _SIGNIFICANT_IN_TAIL if test.series.tail else level
-    return trend.effect > gap and trend.at_peak > trend.effect / 3 and trend.chance_of_none < level
-
-
 def is_suggestive(test: LoadTest, gap: float) -> bool:
-    return _holds(test, test.like_for_like, gap, 0.025)
+    return test.holds(test.series.like_for_like, gap, 0.05)
 
 
 def _judge_trend(test: LoadTest, gap: float) -> Finding | None:
     series, left = test.series, test.like_for_like.effect
-    if _holds(test, test.like_for_like, gap):
+    if test.holds(series.like_for_like, gap):
         return Finding("capacity", left, series, test)
     if (total := test.as_they_came.effect) <= gap:
         return None
-    size, gap_is_real = test.fit(series.from_size), _holds(test, test.as_they_came, gap)
+    size, gap_is_real = test.fit(series.from_size), test.holds(series.as_they_came, gap)
     # Sizes are known far more exactly than speeds, so they can show a gap that noise would blur.
-    sizes_differ = not series.tail and _holds(test, size, gap, _SIGNIFICANT_IN_TAIL)
+    sizes_differ = not series.tail and test.holds(series.from_size, gap, _SIGNIFICANT_IN_TAIL)
     if (gap_is_real or sizes_differ) and size.effect > gap / 2 and left < max(gap, total / 2):
         return Finding("heavier_requests", size.effect, series, test)
     if gap_is_real and left > gap and not series.tail:

@@ -73,11 +73,11 @@ def slowness(requests: Requests) -> dict[Measure, Floats]:
 
 
 def series_of(requests: Requests, window: Ints, usable: Mask, fewest: int) -> Iterator[Series]:
-    """A series for each measure that at least two usable windows have `fewest` values of."""
+    """A series for each measure that at least two windows have `fewest` values of, in `usable` requests."""
     for measure, values in slowness(requests).items():
-        present = ~np.isnan(values)
-        counts = np.bincount(window[present], minlength=len(usable))
-        enough = usable & (counts >= fewest)
+        present = usable & ~np.isnan(values)
+        counts = np.bincount(window[present], minlength=window[-1] + 1)
+        enough = counts >= fewest
         if enough.sum() < 2:
             continue
         rows = np.flatnonzero(present & _sampled(window, counts * enough))

@@ -5,16 +5,18 @@ weighted by its posterior probability. The prior says: usually under 15%, now an
 or three windows the prior decides, which is why so few can show only a large gap.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Floats
+from tokentach.records.table import Floats, Ints
 
 BETWEEN_WINDOW_SD: Final[Floats] = np.geomspace(0.004, 3, 48)
 
 # Half a Student's t with 4 degrees of freedom and a scale of 0.08, on a grid that is even in the logarithm.
 _LOG_PRIOR: Final = np.log(BETWEEN_WINDOW_SD) - 2.5 * np.log1p((BETWEEN_WINDOW_SD / 0.08) ** 2 / 4)
+_PERSISTENCE_PRIOR: Final = {0: 0.8, 0.6: 0.15, 0.9: 0.05}
 
 
 def weights_of(variance: Floats) -> Floats:
@@ -37,3 +39,40 @@ def log_posterior(weights: Floats, deviations: Floats) -> Floats:
 def as_probabilities(log_weights: Floats) -> Floats:
     weights: Floats = np.exp(log_weights - log_weights.max())
     return weights / float(weights.sum())
+
+
+class Drift:
+    """Random effects that may persist from one window to the next, as an AR(1) process.
+
+    A provider that drifts for hours can line up with a day's one peak, so such hours must count as fewer.
+    Each row is a standard deviation of the change between windows, with one degree of persistence.
+    """
+
+    def __init__(self, window: Ints, variance: Floats, held_equal: Sequence[Floats]) -> None:
+        change_sd = BETWEEN_WINDOW_SD[::2]
+        persistence = np.repeat(list(_PERSISTENCE_PRIOR), len(change_sd))[:, None]
+        spread = np.tile(change_sd, len(_PERSISTENCE_PRIOR))[:, None] ** 2 / (1 - persistence**2)
+        shared, total = spread * persistence ** np.diff(window), spread + variance
+        self._carried = shared / total[:, :-1]
+        total[:, 1:] -= self._carried * shared
+        self._scale = total**-0.5
+        self.log_prior = np.add.outer(np.log(list(_PERSISTENCE_PRIOR.values())), _LOG_PRIOR[::2]).ravel()
+        self.log_prior += np.log(self._scale).sum(axis=1)
+        self._basis: list[Floats] = []
+        for term in (np.ones(len(window)), *held_equal):
+            length = np.linalg.norm(direction := self.residuals(term), axis=1) + 1e-9
+            self._basis.append(direction / length[:, None])
+            self.log_prior -= np.log(length)
+
+    def whitened(self, values: Floats, row: int | slice = slice(None)) -> Floats:
+        """The Prais-Winsten transformation: what is new in each window, in standard deviations."""
+        news: Floats = values * self._scale[row]
+        news[:, 1:] -= values[..., :-1] * (self._carried[row] * self._scale[row][..., 1:])
+        return news
+
+    def residuals(self, values: Floats) -> Floats:
+        """Whitened, less what a common level and the terms held equal explain."""
+        left = self.whitened(values)
+        for direction in self._basis:
+            left -= direction * (direction * left).sum(axis=1, keepdims=True)
+        return left

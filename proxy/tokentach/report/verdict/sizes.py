@@ -42,12 +42,12 @@ class SizeCost:
 def sizes_of(requests: Requests, rows: Ints, *, output_matters: bool) -> Sizes:
     prompt, output = requests["input_tokens"][rows], requests["output_tokens"][rows]
     cached = np.minimum(np.nan_to_num(requests["cached_input_tokens"][rows]), prompt)
-    reasoning = np.nan_to_num(requests["reasoning_tokens"][rows])
+    reasoning = np.nan_to_num(np.fmax(requests["reasoning_tokens"], requests["uncounted_tokens"])[rows])
     reasons = reasoned(requests)[rows] == 1
     tokens = [prompt, reasoning]
     if (cached > 0).any():
         tokens.append(prompt - cached)
-    # Reasoning that is not counted on its own still shows in the output count, and delays the first token.
+    # Reasoning that was neither counted nor estimated still shows in the output, and delays the first token.
     if output_matters or (reasons & (reasoning == 0)).any():
         tokens.append(output)
     shares = [cached / np.maximum(prompt, 1), reasons, requests.where(lambda kind: kind.tools)[rows]]

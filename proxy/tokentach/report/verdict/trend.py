@@ -1,6 +1,7 @@
-"""Does slowness rise with load? A random-effects meta-regression, averaged over several curves."""
+"""Does slowness rise with load? A meta-regression with AR(1) random effects, averaged over several curves."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Final
@@ -9,22 +10,22 @@ import numpy as np
 
 from tokentach.records.table import Floats, Mask
 from tokentach.report.verdict.levels import Levels
-from tokentach.report.verdict.random_effects import as_probabilities, centred, log_posterior, weights_of
+from tokentach.report.verdict.random_effects import Drift, as_probabilities
 
 _DRAWS: Final = 4_000
 _KNEES: Final = (3, 7)
-_MOST_AUTOCORRELATION: Final = 0.8
+_BINOMIAL: Final = np.array([1, 4, 6, 4, 1]) / 16
+_FEWEST_TO_SMOOTH: Final = 8
 
 
 @dataclass(frozen=True)
 class Trend:
-    """The rise in log slowness from the lowest load to the highest, as a mixture of normal distributions."""
+    """A rise in log slowness, as a mixture of normal distributions."""
 
     weights: Floats
     means: Floats
     errors: Floats
     size_error: float  # the part of the error that comes from the size curve
-    at_peak: float  # how far the busiest windows themselves stand above the quieter ones
 
     @property
     def effect(self) -> float:
@@ -50,52 +51,44 @@ def ends_of(load: Floats) -> tuple[Mask, Mask]:
 
 
 def fit_trend(levels: Levels, load: Floats, *, may_have_knee: bool) -> Trend:
-    """`load` has a value for each level, and they are not all equal."""
-    # A server may slow from the first extra request, in step with load, or only near its limit.
-    curves = [np.log(load), load, *((load / load.max()) ** power for power in _KNEES if may_have_knee)]
+    """From the lowest load to the highest. `load` has a value for each level, and they are not all equal."""
+    # A server feels our counts. A provider's peak follows the smooth rate behind them, and their chance part
+    # would pull its slope toward zero.
+    smooth = np.exp(np.convolve(np.pad(np.log(load), 2, "edge"), _BINOMIAL, "valid"))
+    curves = []
+    for each in (load, smooth) if len(load) >= _FEWEST_TO_SMOOTH else (load,):
+        # It may slow from the first extra request, in step with load, past a threshold, or near its limit.
+        curves += [np.log(each), each]
+        if may_have_knee:
+            curves += [np.tanh(10 * (each - each.min()) / np.ptp(load) - 5)]
+            curves += [(each / each.max()) ** power for power in _KNEES]
     low, high = ends_of(load)
-    shapes = [curve / (curve[high].mean() - curve[low].mean()) for curve in curves]
+    rises = ((curve, curve[high].mean() - curve[low].mean()) for curve in curves)
+    return regress(levels, [curve / rise for curve, rise in rises if rise > 0.3 * np.ptp(curve)])
 
-    weights = weights_of(levels.variance)
-    level = centred(levels.value, weights)
-    flat_fit = log_posterior(weights, level)
+
+def regress(levels: Levels, shapes: list[Floats], held_equal: Sequence[Floats] = ()) -> Trend:
+    """Generalised least squares on each shape in turn. Those that fit better get more of the weight."""
+    drift = Drift(levels.window, levels.variance, held_equal)
+    level = drift.residuals(levels.value)
+    flat_fit = drift.log_prior - (level**2).sum(axis=1) / 2
     fits, means, errors, size_errors = [], [], [], []
     for shape in shapes:
-        position = centred(shape, weights)
-        information = (weights * position**2).sum(axis=1)
-        slope = (weights * position * level).sum(axis=1) / information
+        position = drift.residuals(shape)
+        information = (position**2).sum(axis=1) + 1e-9
+        slope = (position * level).sum(axis=1) / information
         fit = flat_fit + (slope**2 * information - np.log(information)) / 2
-
-        best = fit.argmax()
-        scale = np.sqrt(weights[best])
-        residuals = level[best] - slope[best] * position[best]
-        inflation = _variance_inflation(scale * residuals, scale * position[best])
-        size_error = float(
-            np.linalg.norm(weights[best] * position[best] @ levels.size_error) / information[best]
-        )
+        best = int(fit.argmax())
+        moved = position[best] @ drift.whitened(levels.size_error.T, best).T
+        size_errors.append(float(np.linalg.norm(moved) / information[best]))
         fits.append(fit)
         means.append(slope)
-        errors.append(np.sqrt(inflation / information + size_error**2))
-        size_errors.append(size_error)
-
-    mixture = as_probabilities(np.concatenate(fits))
-    return Trend(
-        mixture, np.concatenate(means), np.concatenate(errors), min(size_errors), _at_peak(levels, load)
-    )
+        errors.append(np.sqrt(1 / information + size_errors[-1] ** 2))
+    weights = as_probabilities(np.concatenate(fits))
+    return Trend(weights, np.concatenate(means), np.concatenate(errors), min(size_errors))
 
 
-def _variance_inflation(residuals: Floats, position: Floats) -> float:
-    """Bartlett's AR(1) correction: neighbouring hours are alike in noise and load, so they count as fewer."""
-
-    def autocorrelation(values: Floats) -> float:
-        return max(float(values[1:] @ values[:-1] / (values @ values + 1e-12)), 0)
-
-    # Fitting a line to a short series hides some of its autocorrelation.
-    hidden = min(6 / len(residuals), 0.25)
-    shared = min((autocorrelation(residuals) + hidden) * autocorrelation(position), _MOST_AUTOCORRELATION)
-    return (1 + shared) / (1 - shared)
-
-
-def _at_peak(levels: Levels, load: Floats) -> float:
+def rise_at_peak(levels: Levels, load: Floats) -> float:
+    """How far the busiest windows themselves stand above the quieter ones."""
     position = (load - load.min()) / np.ptp(load)
     return float(median(levels.value[position >= 0.85]) - median(levels.value[position <= 0.5]))

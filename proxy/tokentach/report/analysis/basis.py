@@ -1,0 +1,111 @@
+"""The figures that a verdict rests on: a slow period beside a usual one, as they came."""
+
+from typing import Final
+
+import numpy as np
+
+from tokentach.records.table import Floats, Ints, Mask, Requests, known
+from tokentach.report.analysis.load import block_seconds
+from tokentach.report.analysis.windows import Windows
+from tokentach.report.model import Basis, Period, moment
+from tokentach.report.verdict.decision import Decision, Finding
+from tokentach.report.verdict.levels import Measure, Series
+from tokentach.report.verdict.trend import ends_of
+
+_COLUMNS: Final = {"ttft": "ttft_s", "output_tps": "output_tps", "duration": "reply_s", "e2e_tps": "e2e_tps"}
+_LARGER: Final = 1.15
+_FEWER_HITS: Final = 0.05
+
+
+def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int | None) -> Basis | None:
+    finding, window = decision.findings[0], windows.of(model)
+    if finding.verdict == "steady":
+        return None
+    # A server that is full all day shows only in its response to bunches.
+    measure = decision.response and decision.response.measure
+    series = finding.series or next((each for each in decision.series if each.measure == measure), None)
+    if series is None:
+        return None
+
+    def period(rows: Mask, start: float, seconds: float) -> Period:
+        return _period(model.rows(rows), series.measure, start, seconds)
+
+    if part := finding.part:
+        time = model["time"][part.rows]
+        its, peers = (period(rows, time[0], np.ptp(time)) for rows in (part.rows, part.peers))
+        return Basis(series.measure, its, peers)
+
+    slow, usual = _sides(finding, series)
+    level = dict(zip(series.as_they_came.window.tolist(), series.as_they_came.value.tolist(), strict=True))
+    middle = sorted(usual.tolist(), key=level.__getitem__)[(len(usual) - 1) // 2]
+    chosen: tuple[int, int] = (
+        max(slow.tolist(), key=level.__getitem__),
+        quiet if quiet is not None and quiet in usual else middle,
+    )
+    shown = [period(window == index, windows.start[index], windows.seconds) for index in chosen]
+    if growth := finding.growth:
+        seconds = block_seconds(windows.seconds)
+        rows = (model["time"] >= growth.time) & (model["time"] < growth.time + seconds)
+        return Basis(series.measure, period(rows, growth.time, seconds), shown[1])
+    pooled = (period(np.isin(window, side), windows.start[0], 0) for side in (slow, usual))
+    return Basis(series.measure, shown[0], shown[1], _heavier_by(*pooled))
+
+
+def _sides(finding: Finding, series: Series) -> tuple[Ints, Ints]:
+    """The windows that the finding calls slow, and those that it holds them against."""
+    windows = series.as_they_came.window
+    if test := finding.test:
+        load = test.load.by_window[test.windows]
+        return test.windows[load >= load.max() - 0.3 * np.ptp(load)], test.windows[ends_of(load)[0]]
+    slow = finding.slow
+    if slow is None:
+        slow = np.arange(len(windows)) == series.as_they_came.value.argmax()
+    elif finding.rollout:
+        # The windows on either side of a step differ in little else.
+        near = np.abs(np.arange(len(slow)) - np.flatnonzero(np.diff(slow))[0] - 0.5) < 3
+        return windows[slow & near], windows[~slow & near]
+    return windows[slow], windows[~slow]
+
+
+def _period(requests: Requests, measure: Measure, start: float, seconds: float) -> Period:
+    values = known(requests[_COLUMNS[measure]]) if measure in _COLUMNS else np.zeros(0)
+    percents = [50, 5 if measure.endswith("tps") else 95]
+    median, tail = np.percentile(values, percents).tolist() if len(values) else (None, None)
+    return Period(
+        start=moment(start),
+        end=moment(start + seconds),
+        requests=len(requests),
+        median=median,
+        slowest_twentieth=tail,
+        unserved_share=mean(requests["unserved"]) or 0,
+        unanswered_share=mean(requests["unanswered"]) or 0,
+        stalled_share=mean(requests["stalled"]) or 0,
+        input_tokens_mean=mean(requests["input_tokens"]),
+        cached_input_share=cached_share(requests),
+        reasoning_tokens_mean=mean(np.fmax(requests["reasoning_tokens"], requests["uncounted_tokens"])),
+        output_tokens_mean=mean(requests.if_succeeded("output_tokens")),
+    )
+
+
+def mean(values: Floats) -> float | None:
+    return float(values.mean()) if len(values := known(values)) else None
+
+
+def cached_share(requests: Requests) -> float | None:
+    cached, prompt = requests["cached_input_tokens"], requests["input_tokens"]
+    if np.isnan(cached).all() or not (total := np.nansum(prompt)):
+        return None
+    return float(np.nansum(np.minimum(cached, prompt)) / total)
+
+
+def _heavier_by(slow: Period, usual: Period) -> list[str]:
+    """The sizes that differ, most first. Fewer cache hits leave more of a prompt to read."""
+    ratios = {
+        name: ((getattr(slow, name) or 0) + 16) / ((getattr(usual, name) or 0) + 16)
+        for name in ("input_tokens_mean", "reasoning_tokens_mean", "output_tokens_mean")
+        if getattr(usual, name) is not None
+    }
+    hits, usual_hits = slow.cached_input_share, usual.cached_input_share
+    if hits is not None and usual_hits is not None and usual_hits - hits > _FEWER_HITS:
+        ratios["cached_input_share"] = (1.01 - hits) / (1.01 - usual_hits)
+    return [name for name in sorted(ratios, key=lambda name: -ratios[name]) if ratios[name] > _LARGER]
