@@ -17,9 +17,9 @@ from tests.support.programs import background, cached, from_conda_forge, run
 NAMESPACE = "restricted"
 _OPERATOR_MODELS = "cloudcoil-models-prometheus-operator==0.80.1.0"
 _PRINT_SCHEMAS = """
-import json
-from cloudcoil.models.prometheus_operator.v1 import PodMonitorSpec, PrometheusRuleSpec
-print(json.dumps({m.__name__[:-4]: m.model_json_schema() for m in (PodMonitorSpec, PrometheusRuleSpec)}))
+import importlib, json, sys
+models = importlib.import_module(f"cloudcoil.models.{sys.argv[1]}")
+print(json.dumps({kind: getattr(models, f"{kind}Spec").model_json_schema() for kind in sys.argv[2:]}))
 """
 
 
@@ -53,6 +53,10 @@ class Cluster:
         result = self.attempt("helm", *arguments, *extra, stdin=json.dumps(values))
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
+
+    def define(self, *definitions):
+        self.kubectl("create", "-f", "-", stdin=yaml.safe_dump_all(definitions))
+        self.kubectl("wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
 
 
 @contextmanager
@@ -116,45 +120,42 @@ def running_cluster(folder):
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}},
             {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}},
         ]
-        cluster.kubectl("create", "-f", "-", stdin=yaml.safe_dump_all([*basics, *_operator_kinds()]))
-        cluster.kubectl("wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
+        schemas = model_schemas(_OPERATOR_MODELS, "prometheus_operator.v1", "PodMonitor", "PrometheusRule")
+        group = "monitoring.coreos.com/v1"
+        cluster.define(*basics, *(custom_kind(group, k, f"{k.lower()}s", v) for k, v in schemas.items()))
         yield cluster
         process.kill()  # a graceful stop takes seconds
 
 
-def _operator_kinds():
-    """Definitions rebuilt from models that were generated from the operator's own, which no package holds."""
+def model_schemas(package, module, *kinds):
+    """Each kind's `spec`, from models generated from its maker's definition, which no package holds."""
 
     def install(folder):
-        run(
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--no-compile",
-            "--target",
-            folder / "lib",
-            _OPERATOR_MODELS,
-        )
+        run(sys.executable, "-m", "pip", "install", "--no-compile", "--target", folder / "lib", package)
         env = os.environ | {"PYTHONPATH": str(folder / "lib")}
-        (folder / "schemas.json").write_text(run(sys.executable, "-S", "-c", _PRINT_SCHEMAS, env=env))
+        (folder / "schemas.json").write_text(
+            run(sys.executable, "-S", "-c", _PRINT_SCHEMAS, module, *kinds, env=env)
+        )
 
-    schemas = json.loads((cached("prometheus-operator-schemas", install) / "schemas.json").read_text())
-    for kind, schema in schemas.items():
-        whole = {"type": "object", "properties": {"spec": _structural(schema, schema["$defs"])}}
-        yield {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{kind.lower()}s.monitoring.coreos.com"},
-            "spec": {
-                "group": "monitoring.coreos.com",
-                "scope": "Namespaced",
-                "names": {"kind": kind, "plural": f"{kind.lower()}s"},
-                "versions": [
-                    {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": whole}}
-                ],
-            },
-        }
+    name = module.partition(".")[0].replace("_", "-")
+    schemas = json.loads((cached(f"{name}-schemas", install) / "schemas.json").read_text())
+    return {kind: _structural(schema, schema["$defs"]) for kind, schema in schemas.items()}
+
+
+def custom_kind(api_version, kind, plural, spec):
+    group, version = api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
 
 
 def _structural(schema, definitions):

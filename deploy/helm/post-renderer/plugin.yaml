@@ -1,4 +1,4 @@
-# A Helm 4 post-renderer that runs the `tokentach` on your PATH. See docs/inject.md.
+# A Helm 4 post-renderer that runs the `tokentach` on your PATH. See docs/kubernetes.md.
 apiVersion: v1
 type: postrenderer/v1
 name: tokentach
