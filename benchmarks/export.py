@@ -85,7 +85,7 @@ async def cpu_per_record(environment, count, pause_s):
             time.sleep(pause_s or 0.01)
         time.thread_time()  # the first call after a pause is slow itself
         began = time.thread_time()
-        if span := telemetry.span_ids({}):
+        if span := telemetry.span_ids({}, record):
             record.trace_id = f"{span.trace_id:032x}"
         finished = Finished(record, time.time_ns(), upstream, span, gaps)
         for sink in telemetry.sinks:

@@ -1,16 +1,18 @@
 """What a push holds, read back with OpenTelemetry's generated classes."""
 
+import os
 import random
 import re
+import socket
 import time
 
 import pytest
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.proto.metrics.v1.metrics_pb2 import (
     AGGREGATION_TEMPORALITY_CUMULATIVE,
     AGGREGATION_TEMPORALITY_DELTA,
-    DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK,
-    Metric,
 )
+from opentelemetry.sdk.resources import Resource
 from yarl import URL
 
 from tests.support.spans import attributes, points
@@ -18,7 +20,8 @@ from tokentach.config.load import load_config
 from tokentach.export.metrics import Metrics, catalogue
 from tokentach.export.metrics.process import PROCESS_METRICS
 from tokentach.export.otel.gen_ai_metrics import GenAiMetrics
-from tokentach.export.otel.metric_encoding import MetricEncoder
+from tokentach.export.otel.metric_points import MetricPoints
+from tokentach.export.otel.resource import describe_proxy
 from tokentach.export.sink import Finished
 from tokentach.record import Record
 
@@ -39,7 +42,7 @@ class Pushing:
             exponential=options.exponential,
             earlier_names=options.earlier_gen_ai_names,
         )
-        self.encoder = MetricEncoder(options, {"pod": "pod-1"})
+        self.points = MetricPoints(options, Resource({"k8s.pod.name": "pod-1"}))
 
     def add(self, **fields):
         usual = {"provider": "p", "route": "r", "operation": "chat", "request_model": "m", "outcome": "ok"}
@@ -53,7 +56,8 @@ class Pushing:
 
     def push(self):
         stores = (self.metrics.store, self.gen_ai.store)
-        return [Metric.FromString(message) for message in self.encoder.encode(stores) if message]
+        found = [(metric, point) for metric, point in self.points.read(stores) if point]
+        return encode_metrics(self.points.request(found)).resource_metrics[0].scope_metrics[0].metrics
 
 
 def test_cumulative_points_keep_their_start_and_carry_the_target_labels():
@@ -148,16 +152,29 @@ def test_each_value_is_in_its_exponential_bucket(decades, scale):
         assert count == sum(low < value <= high for value in values)
 
 
-def test_a_stale_gauge_is_ended_once(monkeypatch):
+def test_a_stale_gauge_is_no_longer_pushed(monkeypatch):
     proxy, later = Pushing(), time.time() + 200
     proxy.add(rate_limit_remaining={"tokens": 0.25})
-
-    def flags():
-        return [point.flags for point in points(proxy.push(), "tokentach_rate_limit_remaining_ratio")]
-
-    assert flags() == [0]
+    assert [each.as_double for each in points(proxy.push(), "tokentach_rate_limit_remaining_ratio")] == [0.25]
     monkeypatch.setattr(time, "time", lambda: later)
-    assert (flags(), flags()) == ([DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK], [])
+    assert points(proxy.push(), "tokentach_rate_limit_remaining_ratio") == []
+
+
+@pytest.mark.parametrize(
+    ("variables", "pattern"),
+    [
+        ({"TOKENTACH_LISTEN": "127.0.0.1:9001"}, "host:9001"),
+        ({"TOKENTACH_LISTEN": "127.0.0.1:0"}, "[-0-9a-f]{36}"),
+        ({"KUBERNETES_SERVICE_HOST": "127.0.0.1"}, "host"),
+        ({"TOKENTACH_INSTANCE": "mine"}, "mine"),
+        ({"OTEL_RESOURCE_ATTRIBUTES": "service.instance.id=own"}, "own"),
+    ],
+)
+def test_two_proxies_on_one_host_have_different_instance_ids(variables, pattern, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "host")
+    monkeypatch.setattr(os, "environ", variables)
+    resource = describe_proxy(load_config(None, {"OTEL_METRICS_EXPORTER": "otlp"} | variables))
+    assert re.fullmatch(pattern, resource.attributes["service.instance.id"])
 
 
 def test_the_standard_gen_ai_metrics():

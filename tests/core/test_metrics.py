@@ -16,9 +16,9 @@ from prometheus_client import parser as text_parser
 from prometheus_client.openmetrics import parser as openmetrics_parser
 
 from tokentach.config.schema import LabelSettings, MetricsSettings
-from tokentach.export.catalogue import METRICS, PREFIX
-from tokentach.export.declaration import Level
 from tokentach.export.metrics import Metrics
+from tokentach.export.metrics.catalogue import METRICS, PREFIX
+from tokentach.export.metrics.declaration import Level
 from tokentach.export.request_log import readable_line
 from tokentach.measure.gaps import Gaps
 from tokentach.record import Record, prompt_size
@@ -52,7 +52,8 @@ def waiting(**fields):
 
 
 def samples(metrics):
-    return [sample for family in metrics.catalogue.registry.collect() for sample in family.samples]
+    scrape = b"".join(metrics.scrape.exposition(openmetrics=False)).decode()
+    return [each for family in text_parser.text_string_to_metric_families(scrape) for each in family.samples]
 
 
 def total(metrics, name, **labels):
@@ -106,20 +107,17 @@ def test_only_successes_have_a_duration_and_other_operations_have_nothing():
     assert (total(metrics, "requests_total"), total(metrics, "request_duration_seconds_count")) == (3, 1)
 
 
-@pytest.mark.parametrize("parser", [text_parser, openmetrics_parser])
-def test_a_scrape_says_what_prometheus_client_would(parser):
-    def essence(families):
-        found = (sample for family in families if "tokentach" in family.name for sample in family.samples)
-        return [(sample.name, sample.labels, sample.value) for sample in found]
-
+def test_prometheus_client_reads_the_same_from_both_formats():
     metrics = Metrics(MetricsSettings())
     for ttft in (0, 0.1, 0.11, 5000):
         metrics.add_record(record(provider='a "b" \\c', ttft_s=ttft, output_tps=40, trace_id="ab" * 16))
-    scrape = b"".join(metrics.catalogue.exposition(openmetrics=parser is openmetrics_parser)).decode()
-    assert essence(parser.text_string_to_metric_families(scrape)) == essence(
-        metrics.catalogue.registry.collect()
-    )
-    assert ("trace_id" in scrape) == (parser is openmetrics_parser)
+    scrape = b"".join(metrics.scrape.exposition(openmetrics=True)).decode()
+    families = openmetrics_parser.text_string_to_metric_families(scrape)
+    rich = [sample for family in families for sample in family.samples if "tokentach" in sample.name]
+    plain = [sample for sample in samples(metrics) if "tokentach" in sample.name]
+    assert [sample[:3] for sample in rich] == [sample[:3] for sample in plain]
+    assert {sample.labels.get("provider") for sample in plain} == {None, 'a "b" \\c'}
+    assert any(sample.exemplar for sample in rich) and not any(sample.exemplar for sample in plain)
     bounds = ("0.02", "0.1", "0.125", "1000.0", "+Inf")
     assert [total(metrics, "time_to_first_token_seconds_bucket", le=le) for le in bounds] == [1, 2, 3, 3, 4]
 
@@ -187,7 +185,7 @@ def test_the_golden_scrape():
         waiting(unanswered=True, duration_s=60, objective_met=False, speed_skipped="incomplete")
     )
     metrics.observe_lag(0.002, 0.1)
-    lines = b"".join(metrics.catalogue.exposition(openmetrics=False)).decode().splitlines(keepends=True)
+    lines = b"".join(metrics.scrape.exposition(openmetrics=False)).decode().splitlines(keepends=True)
     varying = re.compile(r"process_|^tokentach_(start_time|build_info)")
     assert_current(GOLDEN_SCRAPE, "".join(line for line in lines if not varying.search(line)))
 
@@ -260,7 +258,7 @@ def test_a_rate_limit_is_the_latest_reading_until_it_is_stale(monkeypatch):
     metrics.add_record(record(rate_limit_remaining={"tokens": 0.9}, duration_s=90))  # its head came earlier
     assert total(metrics, "rate_limit_remaining_ratio", model="m", limit="tokens") == 0.1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert b"rate_limit_remaining" not in b"".join(metrics.catalogue.exposition(openmetrics=False))
+    assert b"rate_limit_remaining" not in b"".join(metrics.scrape.exposition(openmetrics=False))
 
 
 def test_the_users_labels_are_capped_singly_and_together():

@@ -50,6 +50,7 @@ def test_which_signals_are_on(variables, signals):
         ({"PROTOCOL": "grpc", "ENDPOINT": "c:4317"}, "https://c:4317"),
         ({"PROTOCOL": "grpc", "ENDPOINT": "[::1]:4317", "INSECURE": "true"}, "http://[::1]:4317"),
         ({"PROTOCOL": "grpc", "ENDPOINT": "https://c:4317", "INSECURE": "true"}, "https://c:4317"),
+        ({"PROTOCOL": "grpc", "ENDPOINT": "http://c:4317", "INSECURE": "false"}, "http://c:4317"),
         ({"PROTOCOL": "grpc", "ENDPOINT": "unix:///run/otel.sock"}, "unix:///run/otel.sock"),
     ],
 )
@@ -75,23 +76,21 @@ def test_a_signals_own_variable_beats_the_shared_one():
 @pytest.mark.parametrize("headers", ["Authorization: Bearer secret", "a b=secret", "a=secret%0D%0Ab: c"])
 def test_a_bad_header_is_left_out_and_never_quoted(headers):
     otlp = read(ENDPOINT="http://c", HEADERS=f"good=1,{headers}")
-    assert otlp.traces.destination.headers == {"good": "1"}
+    assert {name: value for name, value in otlp.traces.destination.headers.items() if value} == {"good": "1"}
     assert otlp.warnings == ("An entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out.",)
 
 
-@pytest.mark.parametrize(
-    ("sampler", "argument", "expected"),
-    [
-        ("", "", (True, 1)),
-        ("ALWAYS_OFF", "0.5", (False, 0)),
-        ("parentbased_traceidratio", "0.25", (True, 0.25)),
-        ("traceidratio", "7", (False, 1)),
-        ("jaeger_remote", "", (True, 1)),
-    ],
-)
-def test_samplers(sampler, argument, expected):
-    found = traces(OTEL_TRACES_SAMPLER=sampler, OTEL_TRACES_SAMPLER_ARG=argument)
-    assert (found.follow_parent, found.sample_ratio) == expected
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_the_proxy_is_found_as_a_routes_is_and_never_bypassed(protocol):
+    def proxy(**variables):
+        found = traces(PROTOCOL=protocol, **variables)
+        return found.destination.proxy and found.destination.proxy.host if found else "off"
+
+    assert proxy(ALL_PROXY="http://all:1") == "all"
+    assert proxy(ALL_PROXY="http://all:1", HTTP_PROXY="http://own:1") == "own"
+    assert proxy(ALL_PROXY="socks5://all:1", NO_PROXY="collector") is None
+    assert proxy(ALL_PROXY="socks5://all:1") == "off"
+    assert proxy(ALL_PROXY="https://all:1") == ("off" if protocol == "grpc" else "all")
 
 
 class Recording(dict):

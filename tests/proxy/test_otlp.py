@@ -1,9 +1,13 @@
 """What the running proxy sends over OTLP, and what it does with odd variables and a collector that fails."""
 
 import json
+import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from select import select
+from tempfile import TemporaryDirectory
 
 import grpc
 import pytest
@@ -14,7 +18,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_Tr
 from tests.support.process import free_port, wait_for
 from tests.support.spans import SpanReceiver, attributes, points
 from tests.support.streams import CHAT, chat, chat_end, chat_request
-from tests.support.upstream import call
+from tests.support.upstream import Upstream, call
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
@@ -73,7 +77,7 @@ def test_unexpected_values_are_warned_of_and_spans_still_arrive(start_proxy, col
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json",
         "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd",
         "OTEL_EXPORTER_OTLP_TIMEOUT": "10s",
-        "OTEL_EXPORTER_OTLP_HEADERS": "Authorization: Bearer hunter2",
+        "OTEL_EXPORTER_OTLP_HEADERS": "Authorization: Bearer hunter2,a=hunter2%0D%0Ab",
         "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "collector:4318",
         "OTEL_METRICS_EXPORTER": "statsd",
         "OTEL_TRACES_SAMPLER": "xray",
@@ -134,30 +138,67 @@ def test_http_with_client_certificates_headers_and_compression_through_a_proxy(s
     assert tunnels == [(behind, "Basic bWU6cHc=")]
 
 
-def test_grpc_with_client_certificates_headers_and_compression(start_proxy, mutual_tls):
+class GrpcReceiver:
+    """It takes one request, and refuses those that follow."""
+
+    def __init__(self, address, credentials=None):
+        self.received = []
+        self.server = grpc.server(ThreadPoolExecutor(1))
+        add_TraceServiceServicer_to_server(self, self.server)
+        add = partial(self.server.add_secure_port, server_credentials=credentials)
+        self.port = (add if credentials else self.server.add_insecure_port)(address)
+
+    def Export(self, request, context):
+        if self.received:
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "hunter2")
+        span = request.resource_spans[0].scope_spans[0].spans[0]
+        self.received.append((span.name, dict(context.invocation_metadata()).get("api-key")))
+        return trace_service.ExportTraceServiceResponse()
+
+    def __enter__(self):
+        self.server.start()
+        return self
+
+    def __exit__(self, *error):
+        self.server.stop(0)
+
+
+GRPC = {"OTEL_EXPORTER_OTLP_PROTOCOL": "gRPC", "OTEL_BSP_SCHEDULE_DELAY": 50}
+
+
+def test_grpc_with_client_certificates_headers_and_compression_through_a_proxy(start_proxy, mutual_tls):
     authority, certificate, env = mutual_tls
-    received = []
-
-    class Service:
-        def Export(self, request, context):
-            received.append((request, dict(context.invocation_metadata())))
-            return trace_service.ExportTraceServiceResponse(partial_success={"rejected_spans": 1})
-
-    server = grpc.server(ThreadPoolExecutor(1))
-    add_TraceServiceServicer_to_server(Service(), server)
     identity = [(certificate.private_key_pem.bytes(), certificate.cert_chain_pems[0].bytes())]
     credentials = grpc.ssl_server_credentials(identity, authority.cert_pem.bytes(), require_client_auth=True)
-    endpoint = f"127.0.0.1:{server.add_secure_port('127.0.0.1:0', credentials)}"
-    server.start()
-    try:
-        env = env | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": "gRPC"}
-        proxy = start_proxy(env=env | {"OTEL_BSP_SCHEDULE_DELAY": 50}).proxy
+    tunnels = []
+
+    def tunnel(served):
+        tunnels.append((served.first_line.split()[1], served.headers["proxy-authorization"]))
+        served.send(b"HTTP/1.1 200 OK\r\n\r\n")
+        with socket.create_connection(("127.0.0.1", collector.port)) as onward:
+            other = {served.socket: onward, onward: served.socket}
+            while (ready := select(list(other), [], [], 30)[0]) and (data := ready[0].recv(65536)):
+                other[ready[0]].sendall(data)
+
+    with GrpcReceiver("127.0.0.1:0", credentials) as collector, Upstream() as egress:
+        egress.script, endpoint = tunnel, f"127.0.0.1:{collector.port}"
+        env = env | GRPC | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}
+        proxy = start_proxy(env=env | {"HTTPS_PROXY": egress.url.replace("//", "//me:p%40w@")}).proxy
         ask(proxy)
-        wait_for(lambda: proxy.metric("dropped_total", what="span") == 1, what="the rejection to be counted")
-    finally:
-        server.stop(0)
-    [(request, metadata)] = received
-    assert (request.resource_spans[0].scope_spans[0].spans[0].name, metadata["api-key"]) == ("chat m", "a b")
+        wait_for(lambda: collector.received == [("chat m", "a b")], what="the span")
+        ask(proxy)
+        wait_for(lambda: "UNAUTHENTICATED" in proxy.stderr() and proxy.metric("dropped_total", what="span"))
+    assert tunnels == [(endpoint, "Basic bWU6cEB3")] and "hunter2" not in proxy.stderr()
+
+
+def test_grpc_over_a_unix_socket_with_unexpected_values(start_proxy):
+    odd = {"HEADERS": "api-key=hunter2%0A!", "COMPRESSION": "zstd", "TRACES_TIMEOUT": "10s", "INSECURE": "y"}
+    with TemporaryDirectory() as folder, GrpcReceiver(endpoint := f"unix://{folder}/s") as collector:
+        env = {f"OTEL_EXPORTER_OTLP_{name}": value for name, value in (odd | {"ENDPOINT": endpoint}).items()}
+        proxy = start_proxy(env=env | GRPC).proxy
+        ask(proxy)
+        wait_for(lambda: collector.received == [("chat m", None)], what="the span")
+    assert "hunter2" not in proxy.stderr()
 
 
 def test_a_busy_collector_is_tried_again_and_a_refusal_is_counted(start_proxy, collector):
@@ -189,9 +230,17 @@ def test_the_timeout_is_in_milliseconds(start_proxy, collector):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs /proc")
-def test_sending_over_http_loads_neither_grpc_nor_protobuf(start_proxy, collector):
+def test_sending_over_http_does_not_load_grpc(start_proxy, collector):
     proxy = start_proxy(env=collector.env_for_all).proxy
     ask(proxy)
     collector.spans(1)
     libraries = Path(f"/proc/{proxy.process.pid}/maps").read_text()
-    assert "msgspec" in libraries and "cygrpc" not in libraries and "_upb" not in libraries
+    assert "_upb" in libraries and "cygrpc" not in libraries
+
+
+def test_with_no_endpoint_a_record_has_the_callers_trace_and_the_sdk_is_not_imported(start_proxy):
+    proxy = start_proxy(env={"PYTHONPROFILEIMPORTTIME": 1}).proxy
+    for flags in ("01", "00"):
+        ask(proxy, headers={"TraceParent": f"00-{TRACE}-{PARENT}-{flags}"})
+    assert [record["trace_id"] for record in proxy.records(2)] == [TRACE, None]
+    assert "msgspec" in proxy.stderr() and "opentelemetry" not in proxy.stderr()

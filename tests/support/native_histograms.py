@@ -12,7 +12,6 @@ from itertools import pairwise
 
 from deploy.compose.history.scrapes import replay
 from tokentach.export.metrics.store import EXPONENTIAL_SCALE, Number
-from tokentach.export.otel.protobuf import double, integer, nested, signed, string, varint
 
 FLAGS = ("--web.enable-remote-write-receiver", "--enable-feature=native-histograms")
 
@@ -48,7 +47,7 @@ def _sample(series, milliseconds):
     if (sparse := series.exponential_counts) is None:
         schema, first, counts = _CUSTOM_BUCKETS_SCHEMA, 0, series.counts
         bounds = struct.pack(f"<{len(series.bounds)}d", *series.bounds)
-        rest = varint(16 << 3 | 2) + varint(len(bounds)) + bounds
+        rest = nested(16, bounds)
     else:
         # Prometheus numbers a bucket by its upper bound, and OpenTelemetry by its lower.
         schema, first = EXPONENTIAL_SCALE, min(sparse, default=0) + 1
@@ -65,6 +64,30 @@ def _sample(series, milliseconds):
         + integer(15, milliseconds)
         + rest,
     )
+
+
+def varint(value):
+    return (value & 0x7F | 0x80).to_bytes() + varint(value >> 7) if value > 0x7F else value.to_bytes()
+
+
+def integer(field, value):
+    return varint(field << 3) + varint(value)
+
+
+def signed(field, value):
+    return integer(field, value << 1 ^ value >> 31)
+
+
+def double(field, value):
+    return varint(field << 3 | 1) + struct.pack("<d", value)
+
+
+def nested(field, content):
+    return varint(field << 3 | 2) + varint(len(content)) + content
+
+
+def string(field, value):
+    return nested(field, value.encode())
 
 
 def _post(prometheus, message):

@@ -5,6 +5,7 @@ A sidecar that refused to start over one would hold its application's pod in Ini
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from importlib.metadata import EntryPoint, entry_points
 from typing import Final
 from urllib.parse import unquote
 
@@ -43,8 +44,19 @@ class OtelVariables:
                 )
         return [word for word in words if word in choices]
 
-    def flag(self, name: str, default: bool = False) -> bool:
-        return self.choice(name, ("true", "false"), str(default).lower()) == "true"
+    def plug_ins(self, name: str, group: str) -> list[EntryPoint]:
+        """Those of a comma-separated list that are installed, be it with the SDK or beside it."""
+        if not self.text(name):
+            return []
+        installed = {each.name.lower(): each for each in entry_points(group=f"opentelemetry_{group}")}
+        words = self.choices(name, [*sorted(installed), "none"])
+        return [installed[word] for word in words if word in installed]
+
+    def plug_in(self, name: str, group: str) -> EntryPoint | None:
+        return next(iter(self.plug_ins(name, group)), None)
+
+    def flag(self, name: str) -> bool:
+        return self.choice(name, ("true", "false"), "false") == "true"
 
     def number(self, name: str, default: float, low: float = 0, high: float = _LARGEST) -> float:
         if value := self.text(name):

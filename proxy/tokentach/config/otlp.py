@@ -1,15 +1,16 @@
-"""Which signals are sent over OTLP, and with what options, by OpenTelemetry's standard variables."""
+"""Which signals are sent over OTLP, and with what options, by OpenTelemetry's standard variables.
+
+They are read here and not by the SDK, which raises on some bad values and logs others with their secrets.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint
 from typing import Final
 
 from tokentach.config.otel_variables import OtelVariables
 from tokentach.config.otlp_destination import Destination, Signal, option_variable, read_destination
 
-_PROPAGATORS: Final = ("tracecontext", "baggage", "b3", "b3multi", "jaeger", "xray", "none")
-_ROOT_SAMPLERS: Final = ("always_on", "always_off", "traceidratio")
-_SAMPLERS: Final = (*_ROOT_SAMPLERS, *(f"parentbased_{name}" for name in _ROOT_SAMPLERS))
 _EXPONENTIAL: Final = "base2_exponential_bucket_histogram"
 
 
@@ -33,8 +34,9 @@ class Traces:
     destination: Destination
     batching: Batching
     limits: SpanLimits
-    follow_parent: bool  # a caller's decision to sample or not is taken over
-    sample_ratio: float
+    sampler: EntryPoint | None
+    sampler_argument: float | str | None
+    id_generator: EntryPoint | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,7 @@ class Otlp:
     traces: Traces | None = None
     metrics: MetricsPush | None = None
     logs: Logs | None = None
-    propagators: tuple[str, ...] = ()
+    propagators: tuple[EntryPoint, ...] | None = None  # None for the default
     resource: dict[str, str] = field(default_factory=dict)  # what the user has set, which beats our own
     warnings: tuple[str, ...] = ()
 
@@ -72,11 +74,13 @@ def read_otlp(environment: Mapping[str, str]) -> Otlp:
     logs = _logs(variables) if _wants(variables, "logs") else None
     if not (traces or metrics or logs):
         return Otlp(warnings=tuple(variables.warnings))
-    propagators = variables.choices("OTEL_PROPAGATORS", _PROPAGATORS) or ["tracecontext"]
+    propagators = tuple(variables.plug_ins("OTEL_PROPAGATORS", "propagator")) or None
+    if variables.text("OTEL_PROPAGATORS").lower() == "none":
+        propagators = ()
     resource = variables.pairs("OTEL_RESOURCE_ATTRIBUTES")
     if service := variables.text("OTEL_SERVICE_NAME"):
         resource["service.name"] = service
-    return Otlp(traces, metrics, logs, tuple(propagators), resource, tuple(variables.warnings))
+    return Otlp(traces, metrics, logs, propagators, resource, tuple(variables.warnings))
 
 
 def _wants_traces(variables: OtelVariables) -> bool:
@@ -102,13 +106,13 @@ def _traces(variables: OtelVariables) -> Traces | None:
     destination = read_destination(variables, "traces")
     if destination is None:
         return None
-    sampler = variables.choice("OTEL_TRACES_SAMPLER", _SAMPLERS, "parentbased_always_on")
-    if sampler.endswith("traceidratio"):
-        ratio = variables.number("OTEL_TRACES_SAMPLER_ARG", 1, high=1)
-    else:
-        ratio = 1 if sampler.endswith("always_on") else 0
+    sampler = variables.plug_in("OTEL_TRACES_SAMPLER", "traces_sampler")
+    argument: float | str | None = variables.text("OTEL_TRACES_SAMPLER_ARG") or None
+    if sampler and sampler.name in ("traceidratio", "parentbased_traceidratio"):
+        argument = variables.number("OTEL_TRACES_SAMPLER_ARG", 1, high=1)
     batching = _batching(variables, "OTEL_BSP", delay_ms=5000)
-    return Traces(destination, batching, _span_limits(variables), sampler.startswith("parentbased"), ratio)
+    id_generator = variables.plug_in("OTEL_PYTHON_ID_GENERATOR", "id_generator")
+    return Traces(destination, batching, _span_limits(variables), sampler, argument, id_generator)
 
 
 def _span_limits(variables: OtelVariables) -> SpanLimits:

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint
 from os.path import isfile
 from typing import Final, Literal
 
@@ -24,13 +25,14 @@ class Destination:
     signal: Signal
     protocol: str  # `http/protobuf` or `grpc`
     url: URL = field(repr=False)  # its scheme says whether TLS is used, for gRPC too
-    headers: dict[str, str] = field(repr=False)
+    headers: dict[str, str | None] = field(repr=False)  # None keeps the exporter from sending a bad one
     compression: str
     timeout_s: float
     ca_file: str | None
     cert_file: str | None
     key_file: str | None
-    proxy: URL | None = field(repr=False)  # gRPC finds its proxy by itself
+    proxy: URL | None = field(repr=False)
+    credential_provider: EntryPoint | None  # for HTTP. The gRPC exporters find theirs by themselves
     unix_socket: str | None  # a gRPC target such as unix:///run/otel.sock, which replaces the URL's host
 
     @property
@@ -58,13 +60,20 @@ def read_destination(variables: OtelVariables, signal: Signal) -> Destination | 
         return path or None
 
     protocol = variables.choice(option("PROTOCOL"), ("http/protobuf", "grpc"), "http/protobuf")
+    unix_socket = address if (address := variables.text(option("ENDPOINT"))).startswith("unix:") else None
     try:
         url = _grpc_url(variables, signal) if protocol == "grpc" else _http_url(variables, signal)
-        proxy = None if protocol == "grpc" else _proxy(variables, url)
+        if protocol != "grpc":
+            proxy = egress_proxy(url, variables.environment)
+        else:
+            proxy = None if unix_socket else _grpc_proxy(variables, url)
     except UserError as error:
-        variables.warn(f"{error}. No {signal} are sent.")
+        variables.warn(f"{str(error).rstrip('.')}. No {signal} are sent.")
         return None
     bundle = variables.text(variables.first_set("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
+    provider = variables.first_set(
+        *(f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{part}CREDENTIAL_PROVIDER" for part in ("", f"{signal.upper()}_"))
+    )
     return Destination(
         signal,
         protocol,
@@ -76,17 +85,18 @@ def read_destination(variables: OtelVariables, signal: Signal) -> Destination | 
         file("CLIENT_CERTIFICATE"),
         file("CLIENT_KEY"),
         proxy,
-        address if (address := variables.text(option("ENDPOINT"))).startswith("unix:") else None,
+        variables.plug_in(provider, "otlp_credential_provider"),
+        unix_socket,
     )
 
 
-def _proxy(variables: OtelVariables, url: URL) -> URL | None:
-    """OpenTelemetry's Python exporter falls back to ALL_PROXY. We cannot use a SOCKS proxy."""
-    fallback = variables.text(variables.first_set("all_proxy", "ALL_PROXY"))
-    defaults = (
-        {} if fallback.lower().startswith("socks") else {"HTTP_PROXY": fallback, "HTTPS_PROXY": fallback}
-    )
-    return egress_proxy(url, {**defaults, **variables.environment})
+def _grpc_proxy(variables: OtelVariables, url: URL) -> URL | None:
+    """As for a route, but gRPC's own two variables come first, whatever the scheme."""
+    own = variables.text(variables.first_set("grpc_proxy", "https_proxy"))
+    proxy = egress_proxy(url, {**variables.environment, **({f"{url.scheme}_proxy": own} if own else {})})
+    if proxy and proxy.scheme != "http":  # gRPC would go around it
+        raise UserError("gRPC cannot use an https:// proxy. Use http/protobuf, or list the host in NO_PROXY")
+    return proxy
 
 
 def _timeout_s(value: float) -> float:
@@ -114,18 +124,16 @@ def _grpc_url(variables: OtelVariables, signal: Signal) -> URL:
     variable = option_variable(variables, signal, "ENDPOINT")
     text = (variables.text(variable) or "http://localhost:4317").removeprefix("dns:///")
     scheme, _, address = ("http", "", "localhost") if text.startswith("unix:") else text.rpartition("://")
-    insecure = variables.flag(option_variable(variables, signal, "INSECURE"), scheme.lower() == "http")
-    plain = insecure and scheme.lower() != "https"
+    insecure = option_variable(variables, signal, "INSECURE")
+    plain = scheme.lower() == "http" if scheme else variables.flag(insecure)
     return _parse_url(variable, f"{'http' if plain else 'https'}://{address}").origin()
 
 
-def _headers(variables: OtelVariables, variable: str) -> dict[str, str]:
-    given = {name.lower(): value for name, value in variables.pairs(variable).items()}
-    valid = {
-        name: value
-        for name, value in given.items()
-        if _HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()
-    }
-    if valid != given:
-        variables.warn(f"An entry of {variable} is not name=value, and is left out.")
-    return valid
+def _headers(variables: OtelVariables, variable: str) -> dict[str, str | None]:
+    headers: dict[str, str | None] = {}
+    for name, value in variables.pairs(variable).items():
+        valid = _HEADER_NAME.fullmatch(name.lower()) and value.isascii() and value.isprintable()
+        headers[name.lower()] = value.strip() if valid else None
+        if not valid:
+            variables.warn(f"An entry of {variable} is not name=value, and is left out.")
+    return headers

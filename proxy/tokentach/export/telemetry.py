@@ -1,20 +1,24 @@
 """Builds the sinks that the configuration asks for."""
 
 import asyncio
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tokentach.config.load import Config
 from tokentach.export.metrics import Metrics
 from tokentach.export.metrics.deferred import DeferredSinks
 from tokentach.export.otel.gen_ai_metrics import GenAiMetrics
-from tokentach.export.otel.logs import LogSink
-from tokentach.export.otel.metric_push import MetricPusher
-from tokentach.export.otel.resource import resource_attributes
-from tokentach.export.otel.spans import SpanSink
-from tokentach.export.otel.trace_context import Propagators
 from tokentach.export.request_log import RequestLog
 from tokentach.export.sink import Sink, SpanIds
+from tokentach.export.traceparent import sampled_caller
+from tokentach.record import Record
+
+if TYPE_CHECKING:
+    from tokentach.export.otel.metric_push import MetricPusher
+    from tokentach.export.otel.trace_context import TraceContext
 
 
 class Telemetry:
@@ -23,46 +27,57 @@ class Telemetry:
         exponential = otlp.metrics is not None and otlp.metrics.exponential
         self.metrics = Metrics(settings.metrics, settings.labels, exponential=exponential)
         self.metrics.report_own_usage()
-        dropped = self.metrics.count_dropped
-        resource = resource_attributes(config.instance, settings.workload, settings.namespace, otlp.resource)
-
-        self._log = None
-        if settings.request_log != "off":
-            self._log = RequestLog(settings.request_log, partial(dropped, "log_line"))
-        self._spans = SpanSink(otlp.traces, resource, partial(dropped, "span")) if otlp.traces else None
-        logs = LogSink(otlp.logs, resource, partial(dropped, "log_record")) if otlp.logs else None
-        self._propagators = Propagators(otlp.propagators if otlp.traces or otlp.logs else ())
 
         counting: list[Metrics | GenAiMetrics] = [self.metrics]
-        self._pusher = None
-        if push := otlp.metrics:
-            earlier_names = push.earlier_gen_ai_names
+        if otlp.metrics:
+            earlier_names = otlp.metrics.earlier_gen_ai_names
             counting.append(
                 GenAiMetrics(self.metrics.series_of, exponential=exponential, earlier_names=earlier_names)
             )
-            stores = [sink.store for sink in counting]
-            self._pusher = MetricPusher(push, stores, resource, partial(dropped, "metric_push"))
         deferred = DeferredSinks(counting, partial(self.metrics.count_error, "export"))
-        for sink in counting:
-            sink.store.before_reading.append(deferred.drain)
+        self._stores = [sink.store for sink in counting]
+        for store in self._stores:
+            store.before_reading.append(deferred.drain)
+        self.sinks: list[Sink] = [deferred]
 
-        self.sinks: list[Sink] = [sink for sink in (deferred, self._log, self._spans, logs) if sink]
+        self._log = None
+        if settings.request_log != "off":
+            self._log = RequestLog(settings.request_log, partial(self.metrics.count_dropped, "log_line"))
+            self.sinks.append(self._log)
+
+        self._trace_context: TraceContext | None = None
+        self._pusher: MetricPusher | None = None
+        if otlp.traces or otlp.logs or otlp.metrics:
+            self._add_otlp(config)
+
+    def _add_otlp(self, config: Config) -> None:
+        """The SDK is imported only here, so that those who send nothing do not pay for it in memory."""
+        with _otel_variables_hidden():
+            from tokentach.export.otel.logs import LogSink
+            from tokentach.export.otel.metric_push import MetricPusher
+            from tokentach.export.otel.resource import describe_proxy
+            from tokentach.export.otel.spans import SpanSink
+            from tokentach.export.otel.trace_context import TraceContext
+
+        otlp, resource, dropped = config.otlp, describe_proxy(config), self.metrics.count_dropped
+        self._trace_context = TraceContext(otlp)
+        if otlp.traces:
+            self.sinks.append(SpanSink(otlp.traces, resource, partial(dropped, "span")))
+        if otlp.logs:
+            self.sinks.append(LogSink(otlp.logs, resource, partial(dropped, "log_record")))
+        if otlp.metrics:
+            self._pusher = MetricPusher(otlp.metrics, self._stores, resource, partial(dropped, "metric_push"))
 
     def start(self) -> None:
         """Starts what runs on a schedule. Needs the running event loop."""
         if self._pusher:
             self._pusher.start()
 
-    def trace_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
-        """The part of a request's headers that `span_ids` needs. The rest is not kept."""
-        return {name: headers[name] for name in self._propagators.header_names if name in headers}
-
-    def span_ids(self, trace_headers: Mapping[str, str]) -> SpanIds | None:
+    def span_ids(self, request_headers: Mapping[str, str], record: Record) -> SpanIds | None:
         """The sampled span that the record belongs to: its own or, when spans are off, the caller's."""
-        parent = self._propagators.parent(trace_headers)
-        if self._spans:
-            return self._spans.new_ids(parent)
-        return SpanIds(parent.trace_id, parent.span_id) if parent and parent.sampled else None
+        if self._trace_context:
+            return self._trace_context.span_ids(request_headers, record)
+        return sampled_caller(request_headers)
 
     def reopen_log(self) -> None:
         """For log rotation. The file is opened on the log's own thread."""
@@ -74,3 +89,13 @@ class Telemetry:
         if self._pusher:
             flushes.append(self._pusher.finish(seconds))
         await asyncio.gather(*flushes)
+
+
+@contextmanager
+def _otel_variables_hidden() -> Iterator[None]:
+    """The SDK reads some as it is imported, and raises on a bad value of which we have already warned."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OTEL_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)

@@ -13,7 +13,7 @@ from yarl import URL
 from tokentach.config.load import Config
 from tokentach.config.routes import Route
 from tokentach.config.schema import Objectives
-from tokentach.export.metrics import ModelSeries
+from tokentach.export.metrics.model_series import ModelSeries
 from tokentach.export.metrics.tasks import TaskMetrics
 from tokentach.export.sink import Finished
 from tokentach.export.telemetry import Telemetry
@@ -39,7 +39,7 @@ class OpenRecord:
     route: Route | None
     config: Config  # the one it started with, whatever is reloaded meanwhile
     started_at: float
-    trace_headers: Mapping[str, str]
+    request_headers: Mapping[str, str]  # they name the caller's span
     lost_at_start: float  # the lag monitor's total
     caller: Caller
     lost_while_sending: float = 0
@@ -101,7 +101,6 @@ class Recorder:
             outcome="ok",
         )
         self._headers.read_request(record, headers)
-        trace_headers = self._telemetry.trace_headers(headers)
         if route:
             record.route, record.provider, record.region = route.name, route.provider, route.region
             record.conditions = route.settings.conditions
@@ -110,7 +109,7 @@ class Recorder:
         if route:
             record.in_flight = self._move_in_flight(route, +1)
         opened = OpenRecord(
-            record, route, config, started_at, trace_headers, self._lag.lost_s(), read_caller(headers)
+            record, route, config, started_at, headers, self._lag.lost_s(), read_caller(headers)
         )
         self.unpublished.add(opened)
         return opened
@@ -162,7 +161,7 @@ class Recorder:
         self.abandon(opened)
         record, route = opened.record, opened.route
         try:
-            span = self._telemetry.span_ids(opened.trace_headers)
+            span = self._telemetry.span_ids(opened.request_headers, record)
         except Exception as error:
             span = None
             self._report("export", error)

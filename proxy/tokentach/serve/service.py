@@ -66,7 +66,7 @@ class Service:
         self._memory.start()
         self._traffic = await listen(relay.new_connection, config.listen, "listen", has_room=relay.has_room)
         bound_client_buffers(self._traffic.socket)
-        admin = admin_server(self.telemetry.metrics.catalogue, lambda: not relay.closing)
+        admin = admin_server(self.telemetry.metrics.scrape, lambda: not relay.closing)
         self._admin = [await listen(admin, config.admin_listen, "admin_listen")]
         self.address, self.admin_address = self._traffic.address, self._admin[0].address
         if _is_one_outside_address(self.admin_address):

@@ -18,8 +18,7 @@ from tokentach.export.metrics.labels import (
     UserLabelLimit,
     clean_label,
 )
-from tokentach.export.metrics.model_series import FLAG
-from tokentach.export.metrics.model_series import ModelSeries as ModelSeries
+from tokentach.export.metrics.model_series import FLAG, ModelSeries
 from tokentach.export.metrics.process import PROCESS_METRICS, sample_own_usage, sample_process
 from tokentach.export.metrics.scrape import Scrape
 from tokentach.export.metrics.store import Number, Scope, Store
@@ -48,7 +47,7 @@ class Metrics:
         exponential: bool = False,
     ) -> None:
         self.store = Store((*catalogue.METRICS, *PROCESS_METRICS), settings, exponential=exponential)
-        self.scrape = self.catalogue = Scrape(self.store)
+        self.scrape = Scrape(self.store)
         self._model_limit = ModelLimit(settings.max_models)
         self._label_limit = UserLabelLimit(labels or {}, settings.max_label_sets)
         self._statuses = CardinalityLimit(_MAX_STATUSES)

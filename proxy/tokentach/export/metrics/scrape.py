@@ -5,9 +5,9 @@ thread. Here a scrape comes in small parts, and the caller lets the event loop r
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate
-from typing import Any, Final
+from typing import Final
 
 from tokentach.export.metrics.declaration import Counter, Metric
 from tokentach.export.metrics.store import Distribution, Number, Store
@@ -32,33 +32,6 @@ class Scrape:
                     yield _distribution(metric.name, series, with_exemplars=openmetrics).encode()
         if openmetrics:
             yield b"# EOF\n"
-
-    @cached_property
-    def registry(self) -> Any:
-        """The store as a prometheus_client registry, for programs that want samples and not text."""
-        from prometheus_client import CollectorRegistry
-
-        registry = CollectorRegistry()
-        registry.register(self)
-        return registry
-
-    def collect(self) -> Iterator[Any]:
-        """prometheus_client's collector interface. The proxy itself never imports that library."""
-        from prometheus_client import Metric as Family
-
-        self._store.refresh()
-        for metric in self._store.metrics:
-            family = Family(_family_name(metric), metric.help, metric.type)
-            for series in self._store.read(metric):
-                labels = dict(series.labels)
-                if isinstance(series, Number):
-                    family.add_sample(metric.name, labels, series.value)
-                    continue
-                for bound, count in zip(_bound_texts(series.bounds), accumulate(series.counts), strict=True):
-                    family.add_sample(f"{metric.name}_bucket", labels | {"le": bound}, count)
-                family.add_sample(f"{metric.name}_count", labels, sum(series.counts))
-                family.add_sample(f"{metric.name}_sum", labels, series.total)
-            yield family
 
 
 def _family_name(metric: Metric) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Final
 
-from tokentach.export.metrics import Metrics, ModelSeries
+from tokentach.export.metrics import Metrics
 from tokentach.export.metrics.catalogue import CACHE_MISSED_TOKENS, TASK_DURATION, TASK_SECONDS
+from tokentach.export.metrics.model_series import ModelSeries
 from tokentach.export.metrics.store import Scope
 from tokentach.record import Record
 from tokentach.tasks.linker import Linker

@@ -1,1 +1,1 @@
-"""Sends spans, logs and metrics over OTLP, at a fraction of the CPU and memory of OpenTelemetry's SDK."""
+"""Spans, metrics and logs, sent by OpenTelemetry's exporters."""

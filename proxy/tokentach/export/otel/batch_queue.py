@@ -1,20 +1,14 @@
 """Hands items to a thread in batches, so that a collector that is slow or down costs items and never time."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
-from typing import Final, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from tokentach.config.otlp import Batching
 from tokentach.diagnostics import describe, log
-from tokentach.export.otel.client import Client
-from tokentach.export.otel.protobuf import Envelope
-from tokentach.export.time_slices import SLICE_S
 
 _Item = TypeVar("_Item")
-
-_PAUSE_S: Final = 0.0005
 
 
 class BatchQueue(Generic[_Item]):
@@ -71,18 +65,3 @@ class BatchQueue(Generic[_Item]):
             log.warning("Exporting failed (%s). Traffic is not affected.", describe(error))
         if lost:
             self._on_lost(lost)
-
-
-def encode_and_deliver(
-    client: Client, envelope: Envelope, encode: Callable[[_Item], bytes], batch: list[_Item]
-) -> int:
-    """A `send` for items that are each one span or log record."""
-    encoded, turn_began = [], time.thread_time()
-    for item in batch:
-        encoded.append(encode(item))
-        # Streams wait while Python code runs, on whichever thread. CPU time leaves out this thread's own
-        # waits for the interpreter lock, which would shorten its turns just when it has most to do.
-        if time.thread_time() - turn_began > SLICE_S:
-            time.sleep(_PAUSE_S)
-            turn_began = time.thread_time()
-    return client.deliver(envelope.wrap(encoded), len(batch))

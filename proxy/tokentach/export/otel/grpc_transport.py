@@ -1,57 +1,50 @@
-"""OTLP/gRPC. Imported only when it is asked for, as gRPC is not small."""
+"""What the official OTLP/gRPC exporters are given. Imported only when it is asked for, as gRPC is large."""
 
+import logging
+import threading
 from pathlib import Path
 from typing import Any, Final
 
 import grpc  # type: ignore[import-untyped]
 
 from tokentach.config.otlp_destination import Destination
-from tokentach.export.otel.transport import USER_AGENT, SendFailed
 
-_SERVICES: Final = {
-    "traces": "trace.v1.TraceService",
-    "metrics": "metrics.v1.MetricsService",
-    "logs": "logs.v1.LogsService",
-}
 _COMPRESSIONS: Final = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
-_RETRYABLE_CODES: Final = (
-    "CANCELLED",
-    "DEADLINE_EXCEEDED",
-    "ABORTED",
-    "OUT_OF_RANGE",
-    "UNAVAILABLE",
-    "DATA_LOSS",
-)
-# By default gRPC waits up to two minutes before it tries a collector that was down again.
-_OPTIONS: Final = (("grpc.primary_user_agent", USER_AGENT), ("grpc.max_reconnect_backoff_ms", 2000))
 
 
-class GrpcTransport:
+class Transport(logging.Handler):
+    """An exporter only logs why it failed. We take the status code from there, as its text could leak."""
+
     def __init__(self, destination: Destination) -> None:
+        super().__init__()
+        self.failure = ""
+        self.rejected = 0  # the exporters do not pass on a partial success
         self._destination = destination
-        self._method = f"/opentelemetry.proto.collector.{_SERVICES[destination.signal]}/Export"
-        self._channel: Any = None
+        self._thread: int | None = None
+        logging.getLogger("opentelemetry.exporter.otlp.proto.grpc").addHandler(self)
 
-    def send(self, request: bytes, timeout_s: float) -> bytes:
-        metadata = tuple(self._destination.headers.items())
-        try:
-            self._channel = self._channel or self._open_channel()
-            # With no serializers, a call takes and returns bytes.
-            return bytes(self._channel.unary_unary(self._method)(request, timeout_s, metadata))
-        except OSError as error:  # from reading a certificate
-            raise SendFailed(type(error).__name__, retryable=False) from None
-        except grpc.RpcError as error:
-            code = error.code().name
-            raise SendFailed(code, retryable=code in _RETRYABLE_CODES) from None
+    def emit(self, record: logging.LogRecord) -> None:
+        for value in record.args or ():
+            if isinstance(value, grpc.StatusCode) and record.thread == self._thread:
+                self.failure = value.name
 
-    def _open_channel(self) -> Any:
-        destination = self._destination
-        target = destination.unix_socket or f"{destination.url.host_subcomponent}:{destination.url.port}"
-        compression = _COMPRESSIONS.get(destination.compression)
-        if destination.url.scheme == "http":
-            return grpc.insecure_channel(target, _OPTIONS, compression)
+    def arguments(self) -> dict[str, Any]:
+        destination, self._thread = self._destination, threading.get_ident()
+        url, proxy = destination.url, destination.proxy
         files = (destination.ca_file, destination.key_file, destination.cert_file)
-        credentials = grpc.ssl_channel_credentials(
-            *(Path(file).read_bytes() if file else None for file in files)
-        )
-        return grpc.secure_channel(target, credentials, _OPTIONS, compression)
+        credentials = None  # the exporter then asks a plug-in, or takes gRPC's own authorities
+        if url.scheme == "https" and any(files):
+            credentials = grpc.ssl_channel_credentials(*(file and Path(file).read_bytes() for file in files))
+        route: tuple[str, int | str] = ("grpc.enable_http_proxy", 0)
+        if proxy:  # with its port spelt out, as gRPC does not take 80 to be the default
+            route = ("grpc.http_proxy", f"http://{proxy.with_port(None).raw_authority}:{proxy.port}")
+        return {
+            "endpoint": destination.unix_socket or f"{url.scheme}://{url.host_subcomponent}:{url.port}",
+            "insecure": url.scheme == "http",
+            "credentials": credentials,
+            # Given nothing, the exporter would read the variable again, with the entries that we left out.
+            "headers": tuple(pair for pair in destination.headers.items() if pair[1] is not None) or ",",
+            "timeout": destination.timeout_s,
+            "compression": _COMPRESSIONS.get(destination.compression, grpc.Compression.NoCompression),
+            "channel_options": (route,),
+        }

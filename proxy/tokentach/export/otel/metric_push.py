@@ -1,50 +1,50 @@
 """Pushes the stores at an interval, and once more at exit."""
 
 import asyncio
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
+
+from opentelemetry.sdk.metrics.export import DataPointT
+from opentelemetry.sdk.resources import Resource
 
 from tokentach.config.otlp import Batching, MetricsPush
 from tokentach.diagnostics import describe, log
+from tokentach.export.metrics.declaration import Metric
 from tokentach.export.metrics.store import Store
 from tokentach.export.otel.batch_queue import BatchQueue
-from tokentach.export.otel.client import Client
-from tokentach.export.otel.metric_encoding import MetricEncoder
-from tokentach.export.otel.protobuf import Envelope
-from tokentach.export.otel.resource import target_labels
+from tokentach.export.otel.exporter import Exporter
+from tokentach.export.otel.metric_points import MetricPoints
 from tokentach.export.time_slices import in_slices
 
-_REQUEST_BYTES: Final = 256 * 1024  # well under the 4 MiB that a gRPC server takes by default
+_POINTS_PER_REQUEST: Final = 256  # about 256 KiB, well under the 4 MiB that a gRPC server takes by default
 
 
 class MetricPusher:
-    """The stores are read on the event loop, in short turns as for a scrape. A thread does the sending."""
+    """The stores are read on the event loop, in short slices as for a scrape. A thread does the rest."""
 
     def __init__(
         self,
         options: MetricsPush,
         stores: Sequence[Store],
-        resource: Mapping[str, str],
+        resource: Resource,
         on_lost: Callable[[int], None],
     ) -> None:
         self._interval_s = options.interval_s
         self._stores = stores
         self._on_lost = on_lost
-        self._encoder = MetricEncoder(options, target_labels(resource))
-        self._envelope = Envelope(resource)
-        self._client = Client(options.destination)
+        self._points = MetricPoints(options, resource)
+        self._exporter = Exporter(options.destination)
         # One push may be under way, and the last one may wait behind it.
         self._queue = BatchQueue(Batching(delay_s=3600, max_queue=2, max_batch=1), self._send, on_lost)
         self._queued = self._sent = 0
-        self._encoding = asyncio.Lock()
+        self._reading = asyncio.Lock()
         self._schedule: asyncio.Task[None] | None = None
 
     def start(self) -> None:
         self._schedule = asyncio.create_task(self._push_regularly())
 
     async def finish(self, seconds: float) -> None:
-        async with self._encoding:  # cancelling a push halfway would lose the deltas that it had taken
+        async with self._reading:  # cancelling a push halfway would lose the deltas that it had taken
             if self._schedule:
                 self._schedule.cancel()
         await self.push()
@@ -60,32 +60,23 @@ class MetricPusher:
 
     async def push(self) -> None:
         try:
-            async with self._encoding:
-                self._queue.put(await self._encode())
+            async with self._reading:
+                found = in_slices(self._points.read(self._stores))
+                self._queue.put([(metric, point) async for metric, point in found if point])
                 self._queued += 1
         except Exception as error:
             self._on_lost(1)
             log.warning("Exporting failed (%s). Traffic is not affected.", describe(error))
 
-    async def _encode(self) -> list[bytes]:
-        requests, messages, size = [], [], 0
-        async for message in in_slices(self._encoder.encode(self._stores)):
-            if message:
-                messages.append(message)
-                size += len(message)
-            if size > _REQUEST_BYTES:
-                requests.append(self._envelope.wrap(messages))
-                messages, size = [], 0
-        return [*requests, self._envelope.wrap(messages)] if messages else requests
-
-    def _send(self, pushes: list[list[bytes]]) -> int:
+    def _send(self, pushes: list[list[tuple[Metric, DataPointT]]]) -> int:
         """A push counts as lost if any of it is. After a request that fails whole, the rest are not tried."""
-        [requests] = pushes
+        [points] = pushes
         try:
             lost = 0
-            for request in requests:
-                lost = max(lost, self._client.deliver(request, sys.maxsize))
-                if lost == sys.maxsize:
+            for start in range(0, len(points), _POINTS_PER_REQUEST):
+                part = points[start : start + _POINTS_PER_REQUEST]
+                lost = max(lost, self._exporter.send(self._points.request(part), len(part)))
+                if lost == len(part):
                     break
             return min(lost, 1)
         finally:

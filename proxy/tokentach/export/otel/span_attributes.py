@@ -16,16 +16,16 @@ _STANDARD: Final = {
     "response_model": "gen_ai.response.model",
     "response_id": "gen_ai.response.id",
     "finish_reasons": "gen_ai.response.finish_reasons",
+    "session_id": "gen_ai.conversation.id",  # the conventions forbid an id that the client did not send
     "status": "http.response.status_code",
 }
 # Each attribute costs time, so what the span or its resource already says is not repeated.
-_SAID_ELSEWHERE: Final = (
+_LEFT_OUT: Final = (
     *("v", "time", "trace_id", "instance", "workload", "namespace", "upstream", "provider"),
+    "fingerprint",  # it serves only to link records
     *_STANDARD,
 )
-_OWN: Final = {
-    field: f"tokentach.{field}" for field in Record.__struct_fields__ if field not in _SAID_ELSEWHERE
-}
+_OWN: Final = {field: f"tokentach.{field}" for field in Record.__struct_fields__ if field not in _LEFT_OUT}
 _standard_values: Final = attrgetter(*_STANDARD)
 _own_values: Final = attrgetter(*_OWN)
 _MAPPINGS: Final = tuple(
@@ -82,7 +82,8 @@ def reported_usage(record: Record) -> Usage:
 
 
 def span_name(record: Record) -> str:
-    return f"{record.operation} {record.request_model}" if record.request_model else record.operation
+    name = f"{record.operation} {record.request_model}" if record.request_model else record.operation
+    return name.encode(errors="replace").decode()  # a lone surrogate would fail the whole batch
 
 
 def provider_name(provider: str) -> str:
@@ -90,7 +91,9 @@ def provider_name(provider: str) -> str:
 
 
 def error_type(record: Record) -> str | None:
-    if record.outcome == "ok":
+    if record.stalled:
+        return "stalled"
+    if record.outcome in ("ok", "unknown"):
         return None
     return record.error_type or (str(record.status) if record.outcome == "http_error" else record.outcome)
 
@@ -116,7 +119,7 @@ def span_attributes(record: Record, upstream: URL | None) -> dict[str, Any]:
     for name in _MAPPINGS:
         if mapping := attributes.pop(name, None):
             attributes |= {f"{name}.{key}": value for key, value in mapping.items()}
-    if record.outcome != "ok" and not record.finish_reasons and record.operation in GENERATION_OPERATIONS:
+    if error_type(record) and not record.finish_reasons and record.operation in GENERATION_OPERATIONS:
         attributes[_STANDARD["finish_reasons"]] = ["error"]
     return attributes
 
@@ -129,3 +132,13 @@ def span_events(record: Record) -> list[tuple[str, float, dict[str, float]]]:
         ("longest_stall", record.longest_stall_at_s, {"duration_s": record.longest_stall_s or 0.0}),
     )
     return [(name, at, attributes) for name, at, attributes in events if at is not None]
+
+
+def sampling_attributes(record: Record) -> dict[str, str]:
+    """Those that the conventions say a sampler should see."""
+    attributes = {
+        "gen_ai.operation.name": record.operation,
+        "gen_ai.provider.name": record.provider and provider_name(record.provider),
+        "gen_ai.request.model": record.request_model,
+    }
+    return {name: value for name, value in attributes.items() if value}

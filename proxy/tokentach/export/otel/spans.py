@@ -1,33 +1,30 @@
-"""One span a request, sent over OTLP."""
+"""One span a request."""
 
 from collections.abc import Callable
-from functools import partial
-from itertools import islice
-from typing import Any
 
-from tokentach.config.otlp import SpanLimits, Traces
-from tokentach.export.otel.batch_queue import BatchQueue, encode_and_deliver
-from tokentach.export.otel.client import Client
-from tokentach.export.otel.protobuf import Attributes, Envelope
+from opentelemetry.attributes import BoundedAttributes
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util import BoundedList
+from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode
+
+from tokentach.config.otlp import Traces
+from tokentach.export.otel.batch_queue import BatchQueue
+from tokentach.export.otel.exporter import Exporter
+from tokentach.export.otel.resource import SCOPE
 from tokentach.export.otel.span_attributes import span_attributes, span_events, span_name
-from tokentach.export.otel.span_encoding import ERROR, UNSET, Event, Span, encode_span
-from tokentach.export.otel.trace_context import Parent, new_span_ids
-from tokentach.export.sink import Finished, SpanIds
-from tokentach.record import is_failure
+from tokentach.export.otel.trace_context import span_context
+from tokentach.export.sink import Finished
 
 
 class SpanSink:
-    """Spans are made from their records in batches, off the event loop."""
+    """Spans are made from their records in batches, off the event loop, where a tracer would work on it."""
 
-    def __init__(self, traces: Traces, resource: Attributes, on_lost: Callable[[int], None]) -> None:
-        self._traces = traces
-        encode = partial(_encode, traces.limits)
-        send = partial(encode_and_deliver, Client(traces.destination), Envelope(resource), encode)
-        self._queue: BatchQueue[Finished] = BatchQueue(traces.batching, send, on_lost)
-
-    def new_ids(self, parent: Parent | None) -> SpanIds | None:
-        traces = self._traces
-        return new_span_ids(parent, follow_parent=traces.follow_parent, sample_ratio=traces.sample_ratio)
+    def __init__(self, traces: Traces, resource: Resource, on_lost: Callable[[int], None]) -> None:
+        self._limits = traces.limits
+        self._resource = resource
+        self._exporter = Exporter(traces.destination)
+        self._queue = BatchQueue(traces.batching, self._send, on_lost)
 
     def export(self, finished: Finished) -> None:
         if finished.span:
@@ -36,38 +33,30 @@ class SpanSink:
     def flush(self, seconds: float) -> None:
         self._queue.flush(seconds)
 
+    def _send(self, batch: list[Finished]) -> int:
+        return self._exporter.send(list(map(self._span, batch)), len(batch))
 
-def _encode(limits: SpanLimits, finished: Finished) -> bytes:
-    record, started_ns = finished.record, finished.started_ns
-    assert finished.span
-    attributes, dropped = _limited(span_attributes(record, finished.upstream), limits.attributes, limits)
-    events = [
-        Event(name, started_ns + round(at * 1e9), *_limited(own, limits.event_attributes, limits))
-        for name, at, own in span_events(record)
-    ]
-    span = Span(
-        finished.span,
-        span_name(record),
-        started_ns,
-        finished.ended_ns,
-        ERROR if is_failure(record.outcome) or record.unanswered else UNSET,
-        attributes,
-        events[: limits.events],
-        dropped,
-        max(len(events) - limits.events, 0),
-    )
-    return encode_span(span)
-
-
-def _limited(attributes: Attributes, max_count: int, limits: SpanLimits) -> tuple[Attributes, int]:
-    """The attributes within the limits, and how many were dropped."""
-    if len(attributes) <= max_count and limits.value_length is None:
-        return attributes, 0
-    kept = {key: _cut(value, limits.value_length) for key, value in islice(attributes.items(), max_count)}
-    return kept, len(attributes) - len(kept)
-
-
-def _cut(value: Any, length: int | None) -> Any:
-    if isinstance(value, list):
-        return [_cut(item, length) for item in value]
-    return value[:length] if isinstance(value, str) else value
+    def _span(self, finished: Finished) -> ReadableSpan:
+        record, ids, limits = finished.record, finished.span, self._limits
+        assert ids
+        start_ns = finished.started_ns
+        attributes = span_attributes(record, finished.upstream)
+        if finished.conversation:
+            attributes["tokentach.conversation"] = finished.conversation
+        events = (
+            Event(name, BoundedAttributes(limits.event_attributes, own), start_ns + round(at * 1e9))
+            for name, at, own in span_events(record)
+        )
+        return ReadableSpan(
+            span_name(record),
+            span_context(ids),
+            SpanContext(ids.trace_id, ids.parent_span_id, is_remote=True) if ids.parent_span_id else None,
+            self._resource,
+            BoundedAttributes(limits.attributes, attributes, max_value_len=limits.value_length),
+            BoundedList.from_seq(limits.events, events),
+            kind=SpanKind.CLIENT,
+            status=Status(StatusCode.ERROR if record.failure_reason else StatusCode.UNSET),
+            start_time=start_ns,
+            end_time=finished.ended_ns,
+            instrumentation_scope=SCOPE,
+        )

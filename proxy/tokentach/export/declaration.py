@@ -1,1 +1,0 @@
-from tokentach.export.metrics.declaration import *  # noqa: F403
