@@ -125,6 +125,12 @@ class TestTokens:
         usage["input_tokens_by_modality"] = [{"modality": "audio", "tokens": 8}]
         assert whole({"usage": usage}, INTERACTIONS, prices=prices).cost == 510
 
+    @pytest.mark.parametrize(("writes", "expected"), [(0, 4.5), (5, 5.5)])
+    def test_the_price_of_a_cache_miss(self, writes, expected):
+        prices = {"m": PRICE | {"multipliers": {"flex": 0.5}}}
+        assert chat_with(prices, "flex", cache_creation_input_tokens=writes).cache_miss_price == expected
+        assert chat_with({"m": millions(input=1, output=1)}).cache_miss_price is None
+
 
 class TestUnknown:
     def test_without_a_price(self):

@@ -19,6 +19,7 @@ def fill_cost(record: Record, bill: Bill | None, prices: Mapping[str, Price]) ->
     """`bill` is the Meter's, after `fill`. A figure stays None if a count or price behind it is unknown."""
     if bill is not None:
         record.cost = _cost(record, bill, prices)
+        record.cache_miss_price = _cache_miss_price(record, prices)
 
 
 def _cost(record: Record, bill: Bill, prices: Mapping[str, Price]) -> float | None:
@@ -39,6 +40,18 @@ def _cost(record: Record, bill: Bill, prices: Mapping[str, Price]) -> float | No
             return None
         total += amount
     return round(total, 12)
+
+
+def _cache_miss_price(record: Record, prices: Mapping[str, Price]) -> float | None:
+    """How much more one token of this prompt cost because it was not read from the cache."""
+    price = _price_of(record, prices)
+    if price is None or (factor := _multiplier(record, price)) is None:
+        return None
+    rates = _rates(price, record.input_tokens or 0)
+    if rates.cache_read is None:
+        return None
+    paid = _or(rates.cache_write, rates.input) if record.cache_write_input_tokens else rates.input
+    return round((paid - rates.cache_read) * factor / _MILLION, 15)
 
 
 def _price_of(record: Record, prices: Mapping[str, Price]) -> Price | None:
