@@ -63,6 +63,11 @@ def test_a_source_that_cannot_hold_the_url_is_no_obstacle():
     assert result.env() == {"OPENAI_BASE_URL": "http://127.0.0.1:8642/openai/v1"}
 
 
+def test_an_empty_secret_is_taken_for_a_placeholder():
+    empty = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "llm"}}
+    assert "may hold" in refusal([empty, pod(container(envFrom=ENV_FROM))], "--provider=openai")
+
+
 def test_an_explicit_route_replaces_the_url_and_an_upgrade_says_so_again():
     text = injected([pod(container(envFrom=ENV_FROM))], "--env=OPENAI_BASE_URL=openai")
     assert "value: http://127.0.0.1:8642/openai/v1" in text

@@ -258,5 +258,5 @@ def test_a_list_of_urls_does_not_keep_a_provider_from_its_variable(urls):
 )
 def test_a_key_for_a_provider_that_is_not_routed_is_pointed_out(env, flags, remedy):
     report = InjectedPod(with_env(OPENAI_BASE_URL=VLLM, **env), *flags).report
-    assert f"not measured: {remedy}" in report if remedy else "note" not in report
+    assert f"is not routed. To measure it: {remedy}" in report if remedy else "note" not in report
     assert "hunter2" not in report

@@ -116,7 +116,7 @@ class _Planner:
             is_borrowed = name == OPENAI.variable and provider != "openai"
             if is_borrowed or not self._already_set(container, _rivals(provider)):
                 remedy = f"--env VAR={provider}" if is_borrowed else f"--provider {provider}"
-                self._note(container, f"{key} is set, but calls to {provider} are not measured: {remedy}.")
+                self._note(container, f"{key} is set, but {provider} is not routed. To measure it: {remedy}.")
 
     def _add_provider(self, container: Object, provider: str) -> None:
         name, rivals = BUILTIN_ROUTES[provider].variable, _rivals(provider)

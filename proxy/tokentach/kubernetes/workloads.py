@@ -241,7 +241,9 @@ def find_workloads(documents: list[Any]) -> Contents:
             )
         elif not group and kind in ("ConfigMap", "Secret"):
             data = _mapping(item.get("data")) | _mapping(item.get("stringData"))
-            sources.append((namespace, ("secret" if kind == "Secret" else "configMap", name), data))
+            # A Secret with no keys is a placeholder that something else fills, so it counts as unseen.
+            if data or kind == "ConfigMap":
+                sources.append((namespace, ("secret" if kind == "Secret" else "configMap", name), data))
         elif _describes_containers(spec) or _describes_containers(item.get("template")):
             unsupported.append(f"{kind}/{name}")
     for namespace, found in nearby.items():

@@ -104,7 +104,8 @@ def _inject(original: Object, workload: Workload, defaults: Options) -> Decision
     take_out(workload, defaults)  # a copy of an injected pod can have the changes without the container
     plan = pod.plan_pod(workload, defaults)
     if not plan.wants_sidecar:
-        cause = f"{plan.obstacle}." if plan.obstacle else f"{pod.NOTHING_TO_ROUTE}. {_HOW_TO_ROUTE}"
+        advice = "" if plan.obstacle or plan.options.providers else f" {_HOW_TO_ROUTE}"
+        cause = f"{plan.obstacle or pod.NOTHING_TO_ROUTE}.{advice}"
         return Decision(Result.SKIPPED, (), _warnings(f"no sidecar was added: {cause}", *plan.routing.notes))
     notes = [*plan.routing.notes, *pod.add_sidecar(plan)]
     return Decision(Result.INJECTED, tuple(_json_patch(original, workload.pod, "")), _warnings(*notes))
