@@ -61,6 +61,7 @@ def demo(duration: float | None, cycle: float, hang_after: float, **options: str
             "tokentach demo: the proxy is real; the provider and the traffic are simulated.\n"
             f"{describe_addresses(config, service.address, service.admin_address)}\n"
             "As the load rises, each request slows down while the total throughput grows.\n"
+            "One caller is an agent whose cache breaks. `tokentach tasks` shows that from a --request-log.\n"
             f"After {hang_after:g} s the provider hangs for a while. Ctrl-C stops.",
             err=records_on_stdout,
         )
@@ -89,7 +90,10 @@ def _config(provider_port: int, options: dict[str, str | None]) -> Config:
         "provider": "simulated",
         "conditions": {"simulated": "true"},
     }
-    prices = {"sim-small": {"input": "0.15", "output": "0.6"}, "sim-large": {"input": "2", "output": "8"}}
+    prices = {
+        "sim-small": {"input": "0.15", "output": "0.6", "cache_read": "0.015"},
+        "sim-large": {"input": "2", "output": "8", "cache_read": "0.2"},
+    }
     fixed = {
         "builtin_routes": "false",
         "routes": {"demo": route},

@@ -1,4 +1,4 @@
-"""Requests that arrive at random, at a rate that swings from quiet to busy and back."""
+"""Requests that arrive at random, at a rate that swings from quiet to busy and back, and one agent."""
 
 import asyncio
 import math
@@ -9,6 +9,7 @@ from typing import Final
 
 import aiohttp
 
+from tokentach.demo.agent import run_agent
 from tokentach.demo.hang import Hang
 from tokentach.demo.provider import MODELS
 
@@ -40,6 +41,7 @@ class Traffic:
         requests: set[asyncio.Task[None]] = set()
         timeout = aiohttp.ClientTimeout(total=_GIVE_UP_AFTER_S)
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout) as session:
+            agent = asyncio.create_task(run_agent(session, self._url, {FEATURE_HEADER: "agent"}))
             try:
                 while True:
                     request = asyncio.create_task(self._send_one(session))
@@ -48,7 +50,8 @@ class Traffic:
                     rate = _QUIET_PER_S + (_BUSY_PER_S - _QUIET_PER_S) * self.busyness
                     await asyncio.sleep(self._random.gammavariate(3, 1 / (3 * rate)))
             finally:
-                await asyncio.gather(*requests)
+                agent.cancel()
+                await asyncio.wait([agent, *requests])
 
     async def _send_one(self, session: aiohttp.ClientSession) -> None:
         prompt_tokens = min(round(self._random.lognormvariate(6.5, 0.9)), 20_000)

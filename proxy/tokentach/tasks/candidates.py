@@ -23,16 +23,20 @@ class Candidates:
 
     def update(self, conversation: Conversation, sent: Fingerprint) -> None:
         """`sent` is the fingerprint of the conversation's latest call."""
-        if conversation.keys:
-            self._unlist(conversation)
-        exact = sent.history + sent.reply if sent.reply else ""
-        conversation.keys = tuple(filter(None, (sent.response, sent.issued, exact, sent.reply, sent.history)))
-        for key in conversation.keys:
-            if (alike := self._by_key.get(key)) is None:
-                self._by_key[key] = [conversation]
-            else:
+        self._unlist(conversation)
+        keys = conversation.keys = [sent.history]
+        if sent.issued:
+            keys.append(sent.issued)
+        if sent.response:
+            keys.append(sent.response)
+        if sent.reply:
+            keys += (sent.reply, sent.history + sent.reply)
+        for key in keys:
+            if alike := self._by_key.get(key):
                 alike.append(conversation)
                 del alike[:-_MAX_ALIKE]
+            else:
+                self._by_key[key] = [conversation]
         # A call without tools that summarises the history must not hide the agent that goes on afterwards.
         if sent.agent and (sent.tools or not conversation.agent):
             self._forget_agent(conversation)
@@ -83,7 +87,9 @@ class Candidates:
         best = None
         for each, last in self._matches(sent.earlier[back] + sent.echoed[back], session_id, start):
             if not _has_other_id(sent, last):
-                if _has_same_setup(sent, last) and last.end <= start:
+                if (
+                    _has_same_setup(sent, last) and each.end == last.end <= start
+                ):  # and no call has failed since
                     return each
                 best = best or each
         return best
@@ -112,7 +118,8 @@ class Candidates:
         if sent.stored or last.stored:
             return found
         starts_over = not sent.turns and sent.opening == last.opening
-        has_same_turns = sent.echoed == last.echoed  # none at all, or the examples of one template
+        # Both have no turns at all, or both have the examples of one template.
+        has_same_turns = (sent.echoed, sent.returned) == (last.echoed, last.returned)
         return None if starts_over or has_same_turns else found
 
     def _matches(self, key: str, session_id: str | None, start: float) -> Iterator[_Match]:
@@ -125,11 +132,12 @@ class Candidates:
 
     def _unlist(self, conversation: Conversation) -> None:
         for key in conversation.keys:
-            alike = self._by_key.get(key)
-            if alike and conversation in alike:
-                alike.remove(conversation)
-                if not alike:
-                    del self._by_key[key]
+            alike = self._by_key.pop(key, None)
+            if alike and (len(alike) > 1 or alike[0] is not conversation):
+                if conversation in alike:
+                    alike.remove(conversation)
+                self._by_key[key] = alike
+        conversation.keys = []
 
     def _forget_agent(self, conversation: Conversation) -> None:
         if self._by_agent.get(conversation.agent) is conversation:

@@ -29,5 +29,5 @@ class Conversation(Struct, gc=False, eq=False):
     end: float  # of its latest call
     answered: Answered | None = None
     task: Task | None = None  # while one is unfinished
-    keys: tuple[str, ...] = ()  # under which `Candidates` lists it
+    keys: list[str] = []  # under which `Candidates` lists it
     agent: str = ""

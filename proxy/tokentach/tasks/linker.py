@@ -15,6 +15,7 @@ from tokentach.tasks.task import Ending, Step, Task, TimeSplit
 
 UNFINISHED_FOR_S: Final = 30 * 60  # after this long without a call, a task has ended with its last one
 _IDLE_FOR_S: Final = 24 * 3_600  # the longest that any provider keeps a cached prompt
+_EXPIRE_EVERY_S: Final = 60
 _MAX_MODELS: Final = 1_000
 _NO_FINGERPRINT: Final = Fingerprint()
 
@@ -66,7 +67,10 @@ class Linker:
             diagnosis=call.cache_miss_reason,
         )
         if call.stream or (call.request_stream and call.outcome != "ok"):
-            timing.split_stream(step, call, self._speed(call))
+            # A short tool call comes in one burst and has no speed, so the model's latest stands in.
+            if call.output_tps:
+                self._speeds[call.request_model] = call.output_tps
+            timing.split_stream(step, call, self._speeds.get(call.request_model))
         if conversation.answered:
             cache.compare(step, call, sent, conversation.answered)
         task = self._task_for(conversation, call, sent, start, repeats=repeated is not None)
@@ -81,7 +85,9 @@ class Linker:
 
     def expire(self, now: float) -> None:
         """Ends the tasks that have been silent too long. Adding a call does so too."""
-        self._expire_at = now + 1
+        self._expire_at = now + _EXPIRE_EVERY_S
+        if len(self._speeds) > _MAX_MODELS:
+            self._speeds.clear()
         while self._in_task and (oldest := next(iter(self._in_task))).end < now - UNFINISHED_FOR_S:
             self._end_task(oldest)
         while self._idle and next(iter(self._idle)).end < now - _IDLE_FOR_S:
@@ -146,9 +152,11 @@ class Linker:
         if task.ending in ("answer", "unknown"):
             self._end_task(conversation)
             return
-        self._idle.pop(conversation, None)
-        self._in_task[conversation] = None
-        self._in_task.move_to_end(conversation)
+        if len(task.steps) > 1:
+            self._in_task.move_to_end(conversation)
+        else:
+            self._idle.pop(conversation, None)
+            self._in_task[conversation] = None
         while len(self._in_task) > self._capacity or self._open_steps > 10 * self._capacity:
             oldest = next(iter(self._in_task))
             if oldest.task and oldest.task.ending == "tools":
@@ -167,15 +175,6 @@ class Linker:
             self._open_steps -= len(task.steps)
             timing.add_up(task)
             self._on_task(task)
-
-    def _speed(self, call: Record) -> float | None:
-        """A short tool call comes in one burst and has no speed, so the model's latest stands in."""
-        if not call.output_tps:
-            return self._speeds.get(call.request_model)
-        if len(self._speeds) >= _MAX_MODELS:
-            self._speeds.clear()
-        self._speeds[call.request_model] = call.output_tps
-        return call.output_tps
 
 
 def link(calls: Iterable[Record]) -> Iterator[Task]:

@@ -1,6 +1,5 @@
 """Finds the calls that repeat a failed one, whether or not their client marks them."""
 
-from collections import Counter
 from typing import Final, Generic, TypeVar
 
 _T = TypeVar("_T")
@@ -24,8 +23,8 @@ class Retries(Generic[_T]):
     def __init__(self) -> None:
         self._failed: dict[str, list[tuple[float, _T]]] = {}
         self._failed_before: dict[str, list[tuple[float, _T]]] = {}
-        self._answers: Counter[str] = Counter()
-        self._answers_before: Counter[str] = Counter()
+        self._answers: dict[str, int] = {}
+        self._answers_before: dict[str, int] = {}
         self._remembered = 0
         self._forget_at = float("-inf")
 
@@ -44,7 +43,7 @@ class Retries(Generic[_T]):
         """The value of the failure that this call repeats, if any. A failure is repeated only once."""
         if request not in self._failed and request not in self._failed_before:
             return None
-        answers = self._answers[request] + self._answers_before[request]
+        answers = self._answers.get(request, 0) + self._answers_before.get(request, 0)
         if not marked and (first_attempt or answers >= _STOCK_AFTER_ANSWERS):
             return None
         for alike in (self._failed_before.get(request, []), self._failed.get(request, [])):
@@ -59,5 +58,5 @@ class Retries(Generic[_T]):
         self._remembered += 1
         if now >= self._forget_at or self._remembered > _MAX_REMEMBERED:
             self._failed_before, self._failed = self._failed, {}
-            self._answers_before, self._answers = self._answers, Counter()
+            self._answers_before, self._answers = self._answers, {}
             self._forget_at, self._remembered = now + 5 * _LONGEST_BACKOFF_S, 0
