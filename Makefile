@@ -48,7 +48,7 @@ dashboards: $(VENV)/.dev
 
 lock: $(VENV)/.runtime
 	$(PIP) uv
-	$(LOCK) pyproject.toml --group dev --output-file requirements/dev.txt
+	$(LOCK) pyproject.toml --extra clickhouse --group dev --output-file requirements/dev.txt
 	$(LOCK) pyproject.toml --constraint requirements/dev.txt --output-file requirements/runtime.txt
 	$(LOCK) pyproject.toml --constraint requirements/dev.txt --excludes requirements/report-only.txt --output-file requirements/image.txt
 	$(LOCK) pyproject.toml --resolution lowest-direct --output-file requirements/oldest.txt

@@ -7,7 +7,7 @@ import numpy as np
 from tests.support.simulated_logs import START
 from tests.support.simulated_servers import Traffic, alone, at_utilisation, multiplied, serve
 from tokentach.record import format_time
-from tokentach.records.table import NUMBERS, Kind, Requests
+from tokentach.records.table import NUMBERS, Requests, Traits
 
 NO_CAUSE = {("steady", None), ("heavier_requests", None)}
 OURS = {("capacity", "your_traffic")}
@@ -74,7 +74,7 @@ class Served:
 
     def as_table(self, streamed=True):
         columns = {name: np.full(len(self.met), np.nan) for name in NUMBERS} | self._columns(streamed)
-        kinds = [Kind(**fields) for fields in self._fields(streamed)]
+        kinds = [Traits(**fields) for fields in self._fields(streamed)]
         return Requests(columns | {"time": START + self.traffic.time}, 2 * self.ending + self.met, kinds)
 
     def as_dictionaries(self, streamed=True, **more):

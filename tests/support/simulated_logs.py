@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tokentach.record import Record, format_time
-from tokentach.records.table import NUMBERS, Kind, Requests
+from tokentach.records.table import NUMBERS, Requests, Traits
 
 START = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
 CAUSES = ("capacity", "heavier_requests", "not_your_load", "steady")
@@ -175,7 +175,8 @@ def as_table(columns):
     """What reading these requests from a log would give, without the time that takes."""
     count = len(columns["time"])
     unknown = {name: np.full(count, np.nan) for name in NUMBERS}
-    return Requests(unknown | columns, np.zeros(count, dtype=np.int64), [Kind(route="r", request_model="m")])
+    kinds = [Traits(route="r", request_model="m")]
+    return Requests(unknown | columns, np.zeros(count, dtype=np.int64), kinds)
 
 
 def as_records(columns, pods=3, **fields):

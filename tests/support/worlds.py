@@ -11,7 +11,7 @@ import numpy as np
 from tests.support.simulated_logs import START
 from tests.support.simulated_servers import SERVERS, Traffic, at_utilisation, serve
 from tokentach.record import format_time
-from tokentach.records.table import NUMBERS, Kind, Requests
+from tokentach.records.table import NUMBERS, Requests, Traits
 
 HOUR = 3_600
 USUAL = {"route": "r", "request_model": "m", "outcome": "ok", "status": 200, "request_stream": True}
@@ -52,7 +52,7 @@ class Log:
     def as_table(self):
         positions = {}
         kind = np.array([positions.setdefault(each, len(positions)) for each in self._fields()])
-        kinds = [Kind(**USUAL | dict(zip(self.names, each, strict=True))) for each in positions]
+        kinds = [Traits(**USUAL | dict(zip(self.names, each, strict=True))) for each in positions]
         unknown = {name: np.full(len(self), np.nan) for name in NUMBERS}
         return Requests(unknown | self.numbers | {"time": START + self.time}, kind, kinds)
 

@@ -44,7 +44,7 @@ def compare(at: str | None, baseline: str | None, **flags: Any) -> None:
         from tokentach.report.render.comparison import render_html, write_text
         from tokentach.report.run import write_json
 
-        result = build_comparison(read_with_progress(job.logs), job.options, moment, baseline)
+        result = build_comparison(read_with_progress(job.logs, job.options), job.options, moment, baseline)
         with opened(job.output) as file:
             if job.form == "json":
                 write_json(result, file)

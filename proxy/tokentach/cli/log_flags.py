@@ -12,12 +12,19 @@ from typing import IO, Any, Final, NamedTuple
 import click
 
 from tokentach.errors import UserError
-from tokentach.report.options import Options, parse_moment, parse_timezone, parse_window
+from tokentach.records.clickhouse.address import PASSWORD_VARIABLE, Address, parse_address
+from tokentach.report.options import Options, parse_duration, parse_moment, parse_timezone, parse_window
 
 _LIBRARIES: Final = ("numpy", "matplotlib", "jinja2", "rich")
 _FORMAT_BY_SUFFIX: Final = {".html": "html", ".htm": "html", ".json": "json"}
 _FLAGS: Final = (
-    click.argument("logs", metavar="LOG...", nargs=-1, required=True),
+    click.argument("logs", metavar="[LOG]...", nargs=-1),
+    click.option(
+        "--clickhouse",
+        metavar="URL",
+        help="Read from http[s]://[USER@]HOST[:PORT][/DATABASE[/TABLE]] instead of files. "
+        f"The password comes from {PASSWORD_VARIABLE}.",
+    ),
     click.option(
         "--format",
         "form",
@@ -59,6 +66,14 @@ _FLAGS: Final = (
         help="The fewest requests that a window or side needs to be compared.",
     ),
     click.option(
+        "--max-records",
+        type=click.IntRange(min=1_000),
+        metavar="COUNT",
+        default=Options.max_records,
+        show_default=True,
+        help="Of a longer log, keep the exact load and a sample of the requests.",
+    ),
+    click.option(
         "--seed",
         type=click.IntRange(min=0),
         metavar="NUMBER",
@@ -70,7 +85,7 @@ _FLAGS: Final = (
 
 
 class Job(NamedTuple):
-    logs: tuple[str, ...]
+    logs: tuple[str, ...] | Address
     options: Options
     form: str
     output: str
@@ -84,6 +99,7 @@ def log_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_flags(
     logs: tuple[str, ...],
+    clickhouse: str | None,
     form: str | None,
     output: str,
     since: str | None,
@@ -93,10 +109,13 @@ def parse_flags(
     **others: Any,
 ) -> Job:
     """`others` are fields of `Options` that need no parsing."""
+    if bool(logs) == (clickhouse is not None):
+        raise click.UsageError("Give either LOG files, or - for standard input, or --clickhouse URL.")
     zone = parse_timezone(timezone)
     options = Options(
         since=parse_moment("--since", since, zone) if since else -math.inf,
         until=parse_moment("--until", until, zone) if until else math.inf,
+        up_to_now=not until and parse_duration(since or "") is not None,
         timezone=zone,
         window_seconds=Options.window_seconds if window is None else parse_window(window),
         window_given=window is not None,
@@ -110,7 +129,8 @@ def parse_flags(
         raise UserError(
             f"--output {output} is one of the logs, and would be overwritten. Choose another name."
         )
-    return Job(logs, options, form or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "text"), output)
+    source = logs if clickhouse is None else parse_address(clickhouse)
+    return Job(source, options, form or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "text"), output)
 
 
 @contextmanager

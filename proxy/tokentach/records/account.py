@@ -9,6 +9,15 @@ class SkippedLine(Struct):
     reason: str
 
 
+class Sample(Struct):
+    """The log had more requests than --max-records."""
+
+    requests: int
+    kept: int
+    load_bin_s: int
+    conversation_share: float | None = None  # for a command that reads conversations
+
+
 class Input(Struct):
     sources: list[str] = []
     records: int = 0
@@ -17,3 +26,9 @@ class Input(Struct):
     skipped_lines: int = 0
     first_skipped: SkippedLine | None = None
     warnings: list[str] = []
+    caveats: list[str] = []  # those of the warnings that belong beside every result
+    sample: Sample | None = None
+
+    def add_caveat(self, text: str) -> None:
+        self.warnings.append(text)
+        self.caveats.append(text)

@@ -1,8 +1,7 @@
 """Gathers lines into columns. A million records pass through here, so it works a batch at a time."""
 
 import zlib
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, Final
@@ -12,6 +11,9 @@ import numpy as np
 from msgspec.structs import astuple
 
 from tokentach.record import FORMAT_VERSION
+from tokentach.records.columns import Columns
+from tokentach.records.fields import FIELDS
+from tokentach.records.identifiers import ANONYMOUS, conversation_keys, encode_identifiers
 from tokentach.records.lines import (
     POSSIBLE_YEARS,
     Line,
@@ -22,11 +24,9 @@ from tokentach.records.lines import (
     pod_in_prefix,
     recover,
 )
-from tokentach.records.table import NUMBERS, Ints, Kind, Pairs, Requests
+from tokentach.records.table import NUMBERS, Floats, Ints, Requests, Traits, unknown
 
-_MAPPINGS: Final = ("conditions", "labels")
-
-_UNKNOWN: Final = np.float64("nan").tobytes()
+_LEFT_AS_JSON: Final = {name for name, field in FIELDS.items() if field.role == "trait" and field.items}
 
 _Fields = dict[str, Sequence[Any]]
 
@@ -34,18 +34,17 @@ _Fields = dict[str, Sequence[Any]]
 class Collector:
     """Line numbers count from the first line that this collector was given."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: int = 0, *, conversations: bool) -> None:
+        self.source, self.conversations = source, conversations
         self.lines = 0
         self.skipped = 0
         self.first_skipped: tuple[int, str] | None = None
         self.first_newer: tuple[int, str] | None = None
-        # These grow in place, where joining a list of numpy arrays would need the memory twice.
-        self._columns = {name: array("d") for name in ("time", "id", *NUMBERS)}
-        self._kind = array("q")
-        self._kinds: dict[tuple[Any, ...], int] = {}
+        self._columns = Columns()
+        self._identifiers: list[bytes] = []
 
     def __len__(self) -> int:
-        return len(self._kind)
+        return len(self._identifiers)
 
     def add(self, batch: list[bytes]) -> None:
         records, numbers = self._decode(batch)
@@ -101,31 +100,18 @@ class Collector:
         fields["rate_limit_remaining"] = [
             each[name] if each else None for each, name in zip(limits, names, strict=True)
         ]
-        self._kind.frombytes(self._kind_of_each(fields, count).tobytes())
-        numbers: dict[str, Iterable[Any]] = {
-            "time": map(datetime.timestamp, fields["time"]),
-            "id": map(zlib.crc32, fields["response_id"]),
+        identifiers = encode_identifiers(fields, conversations=self.conversations)
+        columns = {name: _column(fields[name]) for name in NUMBERS} | {
+            "time": np.fromiter(map(datetime.timestamp, fields["time"]), float, count),
+            "id": np.fromiter(map(zlib.crc32, identifiers), float, count),
+            "source": np.full(count, float(self.source)),
         }
-        for name, column in self._columns.items():
-            if name not in numbers and fields[name][0] is None and fields[name].count(None) == count:
-                column.frombytes(_UNKNOWN * count)  # converting None is slow, and many fields are seldom set
-            else:
-                column.frombytes(np.fromiter(numbers.get(name) or fields[name], float, count).tobytes())
-
-    def _kind_of_each(self, fields: _Fields, count: int) -> Ints:
-        columns = [
-            list(map(bytes, fields[name])) if name in _MAPPINGS else fields[name] for name in Kind._fields
-        ]
-        # Most of these are the same throughout a batch, and comparing is quicker than hashing.
-        varying = [column for column in columns if column.count(column[0]) < count] or columns[:1]
-        first_rows: dict[tuple[Any, ...], int] = {}
-        first_alike = np.fromiter(
-            map(first_rows.setdefault, zip(*varying, strict=True), range(count)), np.int64, count
-        )
-        kind = np.zeros(count, np.int64)
-        for row in first_rows.values():
-            kind[row] = self._kinds.setdefault(tuple([column[row] for column in columns]), len(self._kinds))
-        return kind[first_alike]
+        columns["id"][columns["id"] == zlib.crc32(ANONYMOUS)] = np.nan
+        if self.conversations:
+            keys = conversation_keys(fields)
+            columns["conversation"] = _column([zlib.crc32(key) if key else None for key in keys])
+        self._columns.append(columns, *_kinds(fields, count))
+        self._identifiers += identifiers
 
     def extend(self, later: "Collector") -> None:
         """Takes in what another collector made of the lines that follow this one's."""
@@ -137,25 +123,36 @@ class Collector:
         self.first_newer = self.first_newer or renumbered(later.first_newer)
         self.lines += later.lines
         self.skipped += later.skipped
-        positions = np.array(
-            [self._kinds.setdefault(key, len(self._kinds)) for key in later._kinds], np.int64
-        )
-        self._kind.frombytes(positions[np.frombuffer(later._kind, np.int64)].tobytes())
-        for name, column in self._columns.items():
-            column.extend(later._columns[name])
+        self._columns.append(*later._columns.take())
+        self._identifiers += later._identifiers
 
-    def take_requests(self) -> Requests:
-        """Hands the columns over with no copy, so it works once. `id` is the response id's checksum."""
-        kinds = [
-            Kind._make(_pairs(value) if isinstance(value, bytes) else value for value in key)
-            for key in self._kinds
-        ]
-        columns = {name: np.frombuffer(self._columns.pop(name)) for name in list(self._columns)}
-        requests = Requests(columns, np.frombuffer(self._kind, np.int64), kinds)
-        # Mappings that were only spelled differently have just become one kind.
-        requests.kinds, requests.kind = requests.encode(lambda kind: kind)
-        del self._kind
-        return requests
+    def take(self) -> tuple[Requests, list[bytes]]:
+        """Hands over the records so far, and their identifiers. The column `id` is a checksum of those."""
+        columns, kind, kinds = self._columns.take()
+        identifiers, self._identifiers = self._identifiers, []
+        traits = [Traits._make(map(_parsed, key)) for key in kinds]
+        return Requests(columns, kind, traits), identifiers
+
+
+def _column(values: Sequence[float | None]) -> Floats:
+    if values[0] is None and values.count(None) == len(values):
+        return unknown(len(values))  # converting None is slow, and many fields are seldom set
+    return np.fromiter(values, float, len(values))
+
+
+def _kinds(fields: _Fields, count: int) -> tuple[Ints, list[tuple[Any, ...]]]:
+    """The distinct combinations of traits, after each row's position among them."""
+    columns = [
+        list(map(bytes, fields[name])) if name in _LEFT_AS_JSON else fields[name] for name in Traits._fields
+    ]
+    # Most of these are the same throughout a batch, and comparing is quicker than hashing.
+    varying = [column for column in columns if column.count(column[0]) < count] or columns[:1]
+    first_rows: dict[tuple[Any, ...], int] = {}
+    keys = zip(*varying, strict=True)
+    first_alike = np.fromiter(map(first_rows.setdefault, keys, range(count)), np.int64, count)
+    kind = np.zeros(count, np.int64)
+    kind[list(first_rows.values())] = range(len(first_rows))
+    return kind[first_alike], [tuple([column[row] for column in columns]) for row in first_rows.values()]
 
 
 def _earlier(one: tuple[int, str] | None, other: tuple[int, str]) -> tuple[int, str]:
@@ -175,12 +172,18 @@ def _plainly_records(fields: _Fields) -> bool:
     )
 
 
-def _pairs(text: bytes) -> Pairs:
+def _parsed(trait: Any) -> Any:
+    """A list or mapping that was left as JSON becomes a tuple, of texts or of pairs of them."""
+    if not isinstance(trait, bytes):
+        return trait
     try:
-        mapping = msgspec.json.decode(text.decode(errors="replace"), type=dict[str, Any])
+        value = msgspec.json.decode(trait.decode(errors="replace"))
     except (msgspec.DecodeError, RecursionError):
         return ()
-    return tuple(
-        (name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
-        for name, value in sorted(mapping.items())
-    )
+    if isinstance(value, dict):
+        return tuple((name, _text(value[name])) for name in sorted(value))
+    return tuple(map(_text, value)) if isinstance(value, list) else ()
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -3,14 +3,15 @@
 import json
 import re
 from datetime import datetime
-from typing import Annotated, Any, Final
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import msgspec
 
 from tokentach.record import FORMAT_VERSION
+from tokentach.records.fields import FIELDS, Field
 from tokentach.records.log_stores import payload_of
 
-Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None
+_Amount: Any = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 POSSIBLE_YEARS: Final = range(1971, 9999)
 NULL: Final = msgspec.Raw(b"null")
 
@@ -26,66 +27,21 @@ _AWS_COLUMNS: Final = re.compile(rb"EVENTS\t[^{]*(\{.*\})\t\d+$")
 _COLOUR: Final = re.compile(rb"\x1b\[[0-9;]*[mK]")
 
 
-class Line(msgspec.Struct, gc=False):
-    """The fields of `record.Record` that a report uses; a test holds the two together.
+def _as_read(field: Field) -> tuple[str, Any, Any]:
+    """Wider than in `Record`, since other releases write logs too: it may be absent, or have a new value."""
+    if field.role == "number":
+        return field.name, (dict[str, _Amount] if field.type is dict else _Amount) | None, None
+    if field.role == "identifier" or field.items:
+        return field.name, msgspec.Raw, NULL  # left as JSON until it is needed
+    return field.name, field.type | None, None
 
-    It accepts more than `Record` does, because other releases write logs too: a field may be absent, or
-    take a value that is new. Keep `Record`'s order: the decoder looks for each key from where it found
-    the last one.
-    """
 
-    v: int
-    time: Annotated[datetime, msgspec.Meta(tz=True)]
-
-    instance: str | None = None
-    workload: str | None = None
-    namespace: str | None = None
-    route: str | None = None
-    provider: str | None = None
-    region: str | None = None
-    upstream: str | None = None
-    backend: str | None = None
-    conditions: msgspec.Raw = NULL
-    labels: msgspec.Raw = NULL
-    operation: str | None = None
-    transport: str | None = None
-    request_model: str | None = None
-    response_model: str | None = None
-    service_tier: str | None = None
-    speed_mode: str | None = None
-    request_stream: bool | None = None
-    stream: bool | None = None
-    tools: bool | None = None
-    retry: bool | None = None
-    reasoning: str | None = None
-    status: int | None = None
-    outcome: str | None = None
-    unanswered: bool | None = None
-    stalled: bool | None = None
-    input_tokens: Amount = None
-    cached_input_tokens: Amount = None
-    output_tokens: Amount = None
-    reasoning_tokens: Amount = None
-    input_estimated: bool | None = None
-    output_estimated: bool | None = None
-    speed_estimated: bool | None = None
-    connect_s: Amount = None
-    ttft_s: Amount = None
-    first_answer_s: Amount = None
-    duration_s: Amount = None
-    lag_s: Amount = None
-    server_queue_s: Amount = None
-    server_prefill_s: Amount = None
-    server_load_s: Amount = None
-    output_tps: Amount = None
-    e2e_tps: Amount = None
-    chars_per_s: Amount = None
-    speed_skipped: str | None = None
-    objective_met: bool | None = None
-    in_flight: Amount = None
-    rate_limit_remaining: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e12)]] | None = None
-    cost: Amount = None
-    response_id: msgspec.Raw = NULL
+# In `Record`'s order, because the decoder looks for each key from where it found the last one.
+_REQUIRED: Final = [("v", int), ("time", Annotated[datetime, msgspec.Meta(tz=True)])]
+if TYPE_CHECKING:
+    Line = Any
+else:
+    Line = msgspec.defstruct("Line", [*_REQUIRED, *map(_as_read, FIELDS.values())], gc=False)
 
 
 class NotARecord(Exception):
@@ -125,6 +81,9 @@ def recover(text: bytes) -> Line:
         raise NewerFormat(version)
     if isinstance(time := fields.get("time"), str) and _NO_ZONE.fullmatch(time):
         fields["time"] = f"{time}Z"
+    # A log shipper that merges the line into its own envelope may put "stdout" in `stream`.
+    if str(fields.get("stream")).lower() not in ("true", "false", "0", "1"):
+        fields["stream"] = None
     try:
         # Through UTF-8, which replaces the lone surrogates that JSON can spell and no output can hold.
         line = decode(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))

@@ -6,7 +6,7 @@ A store wraps each line in an *entry*, and may gather many entries into one JSON
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, Final
 
@@ -15,7 +15,11 @@ HEAD_BYTES: Final = 1 << 16  # enough to hold a document's first entry
 _BATCH_LINES: Final = 500
 # Google's two, Loki's, Docker's and Fluent Bit's two, CloudWatch's two.
 _PAYLOAD_KEYS: Final = ("jsonPayload", "textPayload", "line", "log_processed", "log", "@message", "message")
-_LIST_OF_ENTRIES: Final = re.compile(rb'"(resourceLogs|events|logEvents|results?|entries)"\s*:\s*\[')
+# One OTLP file can hold several signals, and any of them can come first.
+_OTHER_SIGNALS: Final = ("resourceMetrics", "resourceSpans", "resourceProfiles")
+_LIST_OF_ENTRIES: Final = re.compile(
+    rb'"(resource(Logs|Metrics|Spans|Profiles)|events|logEvents|results?|entries)"\s*:\s*\['
+)
 _ENTRY: Final = re.compile(rb'"(jsonPayload|textPayload|@?message|line)"\s*:')
 _SPANS_LINES: Final = re.compile(rb"\[\s*\{|\{\s*\n")
 _BETWEEN_VALUES: Final = re.compile(r"[\s,\[\]]*")
@@ -41,17 +45,21 @@ def is_export(head: bytes) -> bool:
     return head.startswith(b"{") and bool(_LIST_OF_ENTRIES.search(head.partition(b"\n")[0]))
 
 
-def lines_of_export(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
-    """One line for each entry, in batches."""
+def lines_of_export(
+    chunks: Iterator[bytes], on_document: Callable[[Any, int], None]
+) -> Iterator[list[bytes]]:
+    """One line for each entry, in batches. `on_document` is given each document and its number of entries."""
     batch: list[bytes] = []
     for value in _json_values(codecs.iterdecode(chunks, "utf-8", "replace")):
         try:
             found = list(_entries(value))
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             found = ["a document of an unknown shape"]  # which is counted as a skipped line
+        on_document(value, len(found))
         for entry in found:
             line = payload_of(entry) or entry if isinstance(entry, dict) and "v" not in entry else entry
-            batch.append((line if isinstance(line, str) else json.dumps(line)).encode(errors="replace"))
+            text = line.replace("\n", " ") if isinstance(line, str) else json.dumps(line)
+            batch.append(text.encode(errors="replace"))
             if len(batch) == _BATCH_LINES:
                 yield batch
                 batch = []
@@ -92,6 +100,8 @@ def _entries(document: Any) -> Iterator[Any]:
         for resource in document["resourceLogs"]:
             for scope in resource.get("scopeLogs", []):
                 yield from map(_otlp_line, scope.get("logRecords", []))
+    elif document.keys() & _OTHER_SIGNALS:
+        return
     elif "results" in document:  # CloudWatch Logs Insights
         for row in document["results"]:
             yield {cell["field"]: cell["value"] for cell in row}

@@ -3,64 +3,68 @@
 import multiprocessing
 import os
 import signal
-import zlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 from typing import Final
-
-import numpy as np
 
 from tokentach import __version__
 from tokentach.errors import UserError
 from tokentach.record import FORMAT_VERSION
 from tokentach.records.account import Input, SkippedLine
 from tokentach.records.collector import Collector
-from tokentach.records.lines import NULL
+from tokentach.records.log import Log
+from tokentach.records.pages import Pages
+from tokentach.records.reduction import Reduction
+from tokentach.records.selection import Selection
 from tokentach.records.sources import Source, Span
-from tokentach.records.table import Requests
 from tokentach.records.text_safety import printable
 
 _SPAN_BYTES: Final = 16 << 20
 _FEWEST_SPANS_TO_SHARE: Final = 8  # fewer are read before workers could start
 _MOST_WORKERS: Final = 3
-_MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
-
-
-@dataclass
-class Log:
-    requests: Requests
-    input: Input
+_MOST_AHEAD: Final = 8
 
 
 def read_logs(
-    paths: Sequence[str], on_bytes: Callable[[int], object] = lambda _: None, span_bytes: int = _SPAN_BYTES
+    paths: Sequence[str],
+    selection: Selection,
+    on_bytes: Callable[[int], object] = lambda _: None,
+    *,
+    conversations: bool = False,
+    span_bytes: int = _SPAN_BYTES,
 ) -> Log:
-    sources = [Source(path, on_bytes) for path in paths]
+    pages = Pages()
+    sources = [Source(path, on_bytes, pages) for path in paths]
     spans = [source.spans(span_bytes) for source in sources]
-    found, everything = Input(sources=[source.name for source in sources]), Collector()
-    source_ends = []
+    found = Input(sources=[source.name for source in sources])
+    reduction = Reduction(selection, found, conversations=conversations)
+    collector = reduction.collector
     worth_sharing = sum(span.size for each in spans for span in each) >= _FEWEST_SPANS_TO_SHARE * span_bytes
     with ExitStack() as stack:
         workers = _workers(stack) if worth_sharing else None
-        for source, its_spans in zip(sources, spans, strict=True):
-            everything.lines = 0
+        for number, (source, its_spans) in enumerate(zip(sources, spans, strict=True)):
+            collector.source, collector.lines = number, 0
             if workers and its_spans:
-                for span, part in zip(its_spans, workers.map(_collect, its_spans), strict=True):
-                    everything.extend(part)
+                for span, part in _in_order(workers, partial(_collect, number, conversations), its_spans):
+                    collector.extend(part)
+                    reduction.keep_up()
                     on_bytes(span.size)
             else:
                 for batch in source.batches():
-                    everything.add(batch)
-            _account_for(source, everything, found)
-            source_ends.append(len(everything))
-    if not len(everything):
+                    collector.add(batch)
+                    reduction.keep_up()
+            account_for(source.name, collector, found)
+            if source.damage:
+                found.add_caveat(f"{source.name} {source.damage}; what came before that was read.")
+    for caveat in pages.caveats():
+        found.add_caveat(caveat)
+    if not found.records and not len(collector):
         raise UserError(printable(_why_empty(found)))
-    requests = everything.take_requests()
-    found.duplicates = _drop_duplicates(requests, source_ends)
-    found.records = len(requests)
-    return Log(requests, found)
+    return reduction.finish()
 
 
 def _workers(stack: ExitStack) -> ProcessPoolExecutor | None:
@@ -78,46 +82,35 @@ def _workers(stack: ExitStack) -> ProcessPoolExecutor | None:
     return workers
 
 
-def _collect(span: Span) -> Collector:
-    collector = Collector()
+def _in_order(
+    workers: ProcessPoolExecutor, collect: Callable[[Span], Collector], spans: list[Span]
+) -> Iterator[tuple[Span, Collector]]:
+    """Unlike `workers.map`, it lets only a few results wait for this process."""
+    waiting: deque[Future[Collector]] = deque(workers.submit(collect, span) for span in spans[:_MOST_AHEAD])
+    for span, later in zip_longest(spans, spans[_MOST_AHEAD:]):
+        if later:
+            waiting.append(workers.submit(collect, later))
+        yield span, waiting.popleft().result()
+
+
+def _collect(source: int, conversations: bool, span: Span) -> Collector:
+    collector = Collector(source, conversations=conversations)
     for batch in span.batches():
         collector.add(batch)
     return collector
 
 
-def _account_for(source: Source, collector: Collector, found: Input) -> None:
+def account_for(source: str, collector: Collector, found: Input) -> None:
     if collector.first_newer:
         number, version = collector.first_newer
         raise UserError(
-            f"Line {number} of {source.name} has log format version {version}, which is newer than "
+            f"Line {number} of {source} has log format version {version}, which is newer than "
             f"tokentach {__version__} can read (version {FORMAT_VERSION}). "
             "Upgrade tokentach to the release that wrote the log."
         )
     if collector.first_skipped and not found.first_skipped:
-        found.first_skipped = SkippedLine(source.name, *collector.first_skipped)
+        found.first_skipped = SkippedLine(source, *collector.first_skipped)
     found.skipped_lines = collector.skipped
-    if source.damage:
-        found.warnings.append(f"{source.name} {source.damage}; what came before that was read.")
-
-
-def _drop_duplicates(requests: Requests, source_ends: list[int]) -> int:
-    """Two dumps of one pod overlap, and counting those requests twice would invent a busy hour."""
-    fingerprints = requests.kind.astype(np.uint64)
-    for column in requests.columns.values():
-        fingerprints *= _MIXER
-        fingerprints ^= fingerprints >> np.uint64(29)
-        fingerprints += column.view(np.uint64)
-    has_id = requests.columns.pop("id") != zlib.crc32(NULL)
-    if np.diff(np.sort(fingerprints)).all():
-        return 0
-    _, firsts, twin = np.unique(fingerprints, return_index=True, return_inverse=True)
-    row, original = np.arange(len(requests)), firsts[twin]
-    repeated = row != original
-    # Sparse records can be alike by chance. Within one source it takes a repeated id to show an overlap.
-    if not (repeated & has_id).any():
-        repeated &= np.digitize(row, source_ends) != np.digitize(original, source_ends)
-    requests.keep(~repeated)
-    return int(repeated.sum())
 
 
 def _why_empty(found: Input) -> str:

@@ -8,12 +8,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Final
 
 from tokentach.errors import UserError
 from tokentach.records.log_stores import HEAD_BYTES, is_export, lines_of_export
+from tokentach.records.pages import Pages
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -43,7 +45,7 @@ class Span:
         with _explained(str(self.path)), self.path.open("rb") as file:
             file.seek(self.start)
             lengths = (min(_CHUNK_BYTES, self.size - done) for done in range(0, self.size, _CHUNK_BYTES))
-            yield from _lines(map(file.read, lengths))
+            yield from split_lines(map(file.read, lengths))
 
 
 @contextmanager
@@ -57,11 +59,12 @@ def _explained(name: str) -> Iterator[None]:
 class Source:
     """`on_bytes` is told of each read, for a progress bar. `damage` says why reading stopped early."""
 
-    def __init__(self, path: str, on_bytes: Callable[[int], object]) -> None:
+    def __init__(self, path: str, on_bytes: Callable[[int], object], pages: Pages) -> None:
         self.name = "standard input" if path == STANDARD_INPUT else path
         self.damage: str | None = None
         self._path = path
         self._on_bytes = on_bytes
+        self._pages = pages
 
     def batches(self) -> Iterator[list[bytes]]:
         with _explained(self.name), self._open() as file:
@@ -69,7 +72,11 @@ class Source:
             head = b""
             while len(head) < HEAD_BYTES and (chunk := next(chunks, None)) is not None:
                 head += chunk
-            yield from (lines_of_export if is_export(head) else _lines)(chain([head], chunks))
+            chunks = chain([head], chunks)
+            if is_export(head):
+                yield from lines_of_export(chunks, partial(self._pages.add, self.name))
+            else:
+                yield from split_lines(chunks)
 
     def spans(self, size: int) -> list[Span]:
         """The source in pieces of about `size` bytes; none if it can only be read from its start."""
@@ -157,7 +164,7 @@ def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield decoder.decode(chunk).encode()
 
 
-def _lines(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
+def split_lines(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
     unfinished = b""
     for chunk in chunks:
         # readlines is ten times as fast as split.

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokentach.records.reading import Log
-from tokentach.records.table import Kind, Requests
+from tokentach.records.log import Log
+from tokentach.records.table import Requests, Traits
 from tokentach.report.analysis.choice import default_window
 from tokentach.report.analysis.group import Analysis, Route
 from tokentach.report.analysis.load import Arrivals
 from tokentach.report.model import Report, Settings
 from tokentach.report.options import Options
-from tokentach.report.selection import is_chosen, narrow, resolve_field
+from tokentach.report.selection import check_filters, resolve_field
 
 
 def analyse(requests: Requests, options: Options) -> Iterator[Analysis]:
     """Sorts `requests` in place. Those that the flags leave out still count as load."""
 
-    def part(kind: Kind) -> tuple[bool, str]:
-        return is_chosen(kind, options), (options.by and kind.value_of(options.by)) or ""
+    def part(kind: Traits) -> tuple[bool, str]:
+        return options.chooses(kind), (options.by and kind.value_of(options.by)) or ""
 
     names, codes = requests.encode(lambda kind: (kind.route_name, kind.model, part(kind)))
     rank = {name: position for position, name in enumerate(sorted(names))}
@@ -49,7 +49,7 @@ def with_window(requests: Requests, options: Options) -> Options:
     """Unless a window was given, one that suits the largest group. A report has one length throughout."""
     if options.window_given:
         return options
-    chosen = requests.where(lambda kind: is_chosen(kind, options) and not kind.retry)
+    chosen = requests.where(lambda kind: options.chooses(kind) and not kind.retry)
     _, codes = requests.encode(
         lambda kind: (kind.route_name, kind.model, options.by and kind.value_of(options.by))
     )
@@ -61,11 +61,13 @@ def with_window(requests: Requests, options: Options) -> Options:
 
 def build_report(log: Log, options: Options) -> tuple[Report, list[Analysis]]:
     """The groups, and the analyses behind them, come largest first."""
-    narrow(log, options)
+    check_filters(log, options)
     if options.by:
         options = replace(options, by=resolve_field(options.by, log.requests.kinds))
     options = with_window(log.requests, options)
-    analyses = sorted(analyse(log.requests, options), key=lambda analysis: -len(analysis.requests))
+    analyses = sorted(analyse(log.requests, options), key=lambda analysis: -analysis.requests.count())
+    for analysis in analyses:
+        analysis.group.warnings[:0] = log.input.caveats
     settings = Settings(
         str(options.timezone),
         options.window_seconds,

@@ -1,6 +1,5 @@
 """What the user asks of a report. The command imports this at once, so it needs only the standard library."""
 
-import math
 import re
 import time
 from dataclasses import dataclass
@@ -10,49 +9,26 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tokentach.busy_hour import MIN_REQUESTS
 from tokentach.errors import UserError
+from tokentach.records.selection import Selection
 
 _UNIT_SECONDS: Final = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _DURATION_PART: Final = re.compile(r"(\d+(?:\.\d+)?) ?([dhms])")
 _LONGEST_WINDOW_DAYS: Final = 31
 
-# What --by takes, beside `label:NAME` and `condition:NAME`.
-FIELDS: Final = (
-    "route",
-    "model",
-    "response_model",
-    "workload",
-    "namespace",
-    "instance",
-    "backend",
-    "provider",
-    "region",
-    "service_tier",
-    "speed_mode",
-    "transport",
-)
-
 
 @dataclass(frozen=True)
-class Options:
-    since: float = -math.inf
-    until: float = math.inf
-    routes: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
-    timezone: tzinfo = UTC
-    window_seconds: float = 3_600
+class Options(Selection):
     window_given: bool = False  # otherwise the report may choose a length that suits the log
     min_requests: int = MIN_REQUESTS
     min_gap_percent: float = 20
     seed: int = 0
-    workloads: tuple[str, ...] = ()
-    by: str | None = None
 
     @property
     def window_name(self) -> str:
         return "hour" if self.window_seconds == 3_600 else "window"
 
 
-def _duration(text: str) -> float | None:
+def parse_duration(text: str) -> float | None:
     text = text.strip().lower()
     if not text or _DURATION_PART.sub("", text).strip():
         return None
@@ -66,7 +42,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_window(text: str) -> float:
-    seconds = _duration(text)
+    seconds = parse_duration(text)
     if seconds is None or not 1 <= seconds <= _LONGEST_WINDOW_DAYS * _UNIT_SECONDS["d"] or seconds % 1:
         raise UserError(
             f"--window {text!r} is not a length in whole seconds from 1s to {_LONGEST_WINDOW_DAYS}d. "
@@ -91,7 +67,7 @@ def parse_timezone(text: str) -> tzinfo:
 
 def parse_moment(flag: str, text: str, timezone: tzinfo) -> float:
     """A date or time, in `timezone` unless it names its own, or a length of time before now."""
-    if (ago := _duration(text)) is not None:
+    if (ago := parse_duration(text)) is not None:
         return time.time() - ago
     try:
         moment = datetime.fromisoformat(text.strip().upper())

@@ -7,6 +7,7 @@ from typing import IO
 
 import msgspec
 
+from tokentach.records.clickhouse.address import Address
 from tokentach.records.progress import read_with_progress
 from tokentach.report.analysis.group import Analysis
 from tokentach.report.build import build_report
@@ -16,8 +17,8 @@ from tokentach.report.render.html import render_html
 from tokentach.report.render.text import write_text
 
 
-def make_report(paths: Sequence[str], options: Options) -> tuple[Report, list[Analysis]]:
-    return build_report(read_with_progress(paths), options)
+def make_report(paths: Sequence[str] | Address, options: Options) -> tuple[Report, list[Analysis]]:
+    return build_report(read_with_progress(paths, options), options)
 
 
 def write_report(

@@ -28,7 +28,7 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int |
         return None
 
     def period(rows: Mask, start: float, seconds: float) -> Period:
-        return _period(model.rows(rows), series.measure, start, seconds)
+        return _period(model.rows(rows).evenly(), series.measure, start, seconds)
 
     if part := finding.part:
         time = model["time"][part.rows]
@@ -74,7 +74,7 @@ def _period(requests: Requests, measure: Measure, start: float, seconds: float) 
     return Period(
         start=moment(start),
         end=moment(start + seconds),
-        requests=len(requests),
+        requests=requests.count(),
         median=median,
         slowest_twentieth=tail,
         unserved_share=mean(requests["unserved"]) or 0,

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Final, get_args
 
 import numpy as np
 
 from tokentach.record import Outcome
-from tokentach.records.table import Floats, Kind, Requests, known
+from tokentach.records.table import Floats, Requests, Traits, known
 from tokentach.report import words
 from tokentach.report.analysis.basis import cached_share, mean
 from tokentach.report.model import Context, Hour, Ratio, Seen, Spread, moment
@@ -22,24 +23,28 @@ _NOTABLE_LAG_SHARE: Final = 0.01
 _NOTABLE_LIMIT_LEFT: Final = 0.1
 
 
-def seen(requests: Requests, name_of: Callable[[Kind], str | None]) -> list[Seen]:
+def seen(requests: Requests, name_of: Callable[[Traits], str | None]) -> list[Seen]:
     """Each name with its first and last request, in order of appearance."""
     names, codes = requests.encode(name_of)
     first, last = np.full(len(names), np.inf), np.full(len(names), -np.inf)
     np.minimum.at(first, codes, requests["time"])
     np.maximum.at(last, codes, requests["time"])
-    found = zip(names, np.bincount(codes).tolist(), first, last, strict=True)
+    found = zip(
+        names, np.bincount(codes, requests.weights).round().astype(int).tolist(), first, last, strict=True
+    )
     named = [Seen(name, count, moment(start), moment(end)) for name, count, start, end in found if name]
     return sorted(named, key=lambda each: (each.first, each.name))
 
 
-def describe_context(model: Requests) -> Context:
+def describe_context(whole: Requests) -> Context:
+    model = whole.evenly()
+
     def values(field: str) -> list[str]:
-        return sorted({value for kind in model.kinds if (value := getattr(kind, field))})
+        return sorted({value for kind in whole.kinds if (value := getattr(kind, field))})
 
     def mapping(field: str) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for name, value in sorted({pair for kind in model.kinds for pair in getattr(kind, field)}):
+        for name, value in sorted({pair for kind in whole.kinds for pair in getattr(kind, field)}):
             found.setdefault(name, []).append(value)
         return found
 
@@ -47,17 +52,18 @@ def describe_context(model: Requests) -> Context:
     reasons, codes = model.encode(
         lambda kind: kind.speed_skipped or ("unknown" if kind.succeeded else "incomplete")
     )
-    skipped = Counter({reasons[code]: int(n) for code, n in enumerate(np.bincount(codes[~has_speed])) if n})
+    counts = np.bincount(codes[~has_speed], model.weights[~has_speed])
+    skipped = Counter({reasons[code]: round(count) for code, count in enumerate(counts.tolist()) if count})
     estimated = [
         model.flags(lambda kind: kind.input_estimated),
         model.flags(lambda kind: kind.output_estimated),
     ]
     return Context(
-        first=moment(model["time"][0]),
-        last=moment(model["time"][-1]),
-        requests=len(model),
-        pods=seen(model, lambda kind: kind.instance),
-        model_versions=seen(model, lambda kind: kind.response_model),
+        first=moment(whole["time"][0]),
+        last=moment(whole["time"][-1]),
+        requests=whole.count(),
+        pods=seen(whole, lambda kind: kind.instance),
+        model_versions=seen(whole, lambda kind: kind.response_model),
         providers=values("provider"),
         regions=values("region"),
         service_tiers=values("service_tier"),
@@ -72,14 +78,14 @@ def describe_context(model: Requests) -> Context:
         retry_share=mean(model.flags(lambda kind: kind.retry)),
         tokens_estimated_share=mean(np.fmax(*estimated)),
         speed_estimated_share=mean(model.flags(lambda kind: kind.speed_estimated)[has_speed]),
-        speed_skipped_share=skipped.total() / len(model),
+        speed_skipped_share=float(np.mean(~has_speed)),
         speed_skipped_reasons=dict(sorted(skipped.items(), key=lambda item: (-item[1], item[0]))),
         speed_modes=values("speed_mode"),
         workloads=values("workload"),
         labels=mapping("labels"),
         unanswered_share=float(model["unanswered"].mean()),
         lag_set_aside_share=float(model["lagged"].mean()),
-        rate_limit_remaining=_least_remaining(model),
+        rate_limit_remaining=_least_remaining(whole),
     )
 
 
@@ -97,7 +103,8 @@ def _spread(values: Floats) -> Spread | None:
 
 
 def coverage_warnings(route: Requests, options: Options) -> Iterator[str]:
-    pods = seen(route, lambda kind: kind.instance)
+    # Gaps are judged between the rows at hand, however many records each stands for.
+    pods = seen(replace(route, columns={"time": route["time"]}), lambda kind: kind.instance)
     if len(pods) < 2:
         return
     first, last = pods[0].first, max(pod.last for pod in pods)
@@ -123,7 +130,7 @@ def coverage_warnings(route: Requests, options: Options) -> Iterator[str]:
 
 def outcome_warnings(model: Requests) -> Iterator[str]:
     if unknown := {kind.outcome for kind in model.kinds if kind.outcome} - set(get_args(Outcome)):
-        count = int(model.where(lambda kind: kind.outcome in unknown).sum())
+        count = model.count(model.where(lambda kind: kind.outcome in unknown))
         yield (
             f"This release does not know the outcome ({words.listed(sorted(unknown), 4)}) in "
             f"{words.counted(count, 'record')}, and counts it as a failure."
@@ -172,7 +179,7 @@ def error_warnings(
     share, quiet_share = (hour["error_share"] or 0 for hour in hours)
     if share < max(_NOTABLE_ERROR_SHARE, 2 * quiet_share) or (errors and (errors.low or 0) <= 1):
         return
-    limited = int(busy.where(lambda kind: kind.status == 429).sum())
+    limited = busy.count(busy.where(lambda kind: kind.status == 429))
     yield (
         f"{words.share(share)} of requests failed in the busiest {name}, against {words.share(quiet_share)} "
         f"in the quietest{f'; {limited:,} met a rate limit (429)' if limited else ''}."

@@ -162,7 +162,7 @@ def _throughput(hour: WindowData) -> Estimate | None:
 
 
 FIGURES: Final = (
-    Figure("requests", "Requests", "count", "Load", lambda hour: _count(len(hour.requests))),
+    Figure("requests", "Requests", "count", "Load", lambda hour: _count(hour.requests.count())),
     Figure("route_requests", "First attempts on the route", "count", "Load", _route_started),
     Figure("route_token_load", "Token load on the route", "count", "Load", _token_load),
     Figure("concurrency", "Under way at once, mean", "speed", "Load", _concurrency),
@@ -206,7 +206,9 @@ FIGURES: Final = (
     Figure("error_share", "Errors", "share", "Results", _flagged("failed"), "higher"),
     Figure("objective_met_share", "Objective met", "share", "Results", _flagged("objective_met"), "lower"),
     Figure("rate_limit_remaining", "Rate limit left, least", "share", "Results", _rate_limit),
-    Figure("cost", "Cost", "cost", "Results", lambda hour: _total(hour.requests["cost"])),
+    Figure(
+        "cost", "Cost", "cost", "Results", lambda hour: _total(hour.requests["cost"] * hour.requests.weights)
+    ),
     Figure("unpriced_share", "Requests without a price", "share", "Results", _unpriced),
     Figure("input_tokens_p50", "Prompt tokens, median", "count", "Request size", _of("input_tokens", 50)),
     Figure("input_tokens_p95", "Prompt tokens, p95", "count", "Request size", _of("input_tokens", 95)),
@@ -240,7 +242,7 @@ def describe_hour(hour: WindowData, estimates: Estimates) -> Hour:
         **{key: estimate.value if estimate else None for key, estimate in estimates.items()},
         "wait_p95_s": wait.value if (wait := percentile(hour.requests["wait_s"], 95)) else None,
         "lag_set_aside_share": float(hour.requests["lagged"].mean()),
-        "retries": int((~first_attempts(hour.requests)).sum()),
+        "retries": hour.requests.count(~first_attempts(hour.requests)),
         "samples": {key: estimate.samples if estimate else 0 for key, estimate in estimates.items()},
     }
 

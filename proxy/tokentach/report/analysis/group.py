@@ -125,7 +125,7 @@ class Analysis:
         rows = slice(*np.searchsorted(self.requests["time"], [start, start + self.windows.seconds]))
         rates = float(self.throughput[index]), float(self._concurrency[index])
         token_load = None if tokens is None else float(tokens[index])
-        return WindowData(self.requests.rows(rows), self.windows, index, *rates, token_load)
+        return WindowData(self.requests.rows(rows).evenly(), self.windows, index, *rates, token_load)
 
     @cached_property
     def group(self) -> Group:

@@ -157,14 +157,13 @@ def _largest_factors(
 
     durations = known(model["reply_s"][rows[fitted]])
     usual_s = max(float(np.median(durations)) if len(durations) else 0, arrivals.median_gap_s)
-    edges = np.searchsorted(
-        arrivals.time, [time - min(times * usual_s, seconds) for times in (0, *_HORIZONS)]
-    )
+    edges = np.array([arrivals.position(time, min(times * usual_s, seconds)) for times in (0, *_HORIZONS)])
     amounts = [arrivals.prompt, arrivals.output] if arrivals.has_sizes else [arrivals.amounts("requests")]
     chance = random.random(len(arrivals))
 
     def terms_at(factor: float) -> Floats:
-        copies = np.floor(factor + chance)
+        # Chance evens out among the requests of one entry.
+        copies = factor + (np.floor(factor + chance) - factor) / np.sqrt(arrivals.count)
         running = [np.append(0, (amount * copies).cumsum())[edges] for amount in amounts]
         return np.vstack([*(np.sqrt(each[0] - each[1:]) for each in running), np.ones(len(rows))]).T
 

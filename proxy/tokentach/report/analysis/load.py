@@ -1,19 +1,20 @@
 """The work that was asked of a server: who arrived when, and with how many tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Final, Literal, Self
+from typing import Final, Literal
 
 import numpy as np
 
 from tokentach.busy_hour import OUTPUT_TOKEN_WEIGHT
-from tokentach.records.table import Floats, Requests, mean_by_bin
+from tokentach.records.table import Floats, Ints, Mask, Requests
 from tokentach.report.analysis.windows import Windows, first_attempts
 
 Unit = Literal["requests", "tokens", "prompt", "output", "cached"]  # `tokens` is the token load
 
 _BLOCK_S: Final = 600
+_ALMOST_A_SECOND: Final = 0.9995  # after every time in that second, since a log has whole milliseconds
 _SERVER_SPEEDS: Final = (0.6, 0.9, 1.3)  # as shares of the heaviest window's load
 _FEWEST_HOURS_FOR_SCHEDULE: Final = 4
 
@@ -25,30 +26,48 @@ def block_seconds(window_seconds: float) -> float:
 
 @dataclass(frozen=True)
 class Arrivals:
-    """First attempts, in order of time. Retries are left out, because slowness causes them."""
+    """First attempts, in order of time. Retries are left out, because slowness causes them.
+
+    An entry is one request. For a log that was sampled it is all the requests of `bin_s`, and stands at the
+    end of that time. The sample then says how large single requests are.
+    """
 
     time: Floats
+    count: Floats
     prompt: Floats  # tokens that were not cached
     output: Floats
     cached: Floats
+    bin_s: int = 0
+    sample: "Arrivals | None" = None
     _running: dict[Unit, Floats] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, requests: Requests) -> Self:
-        rows = np.flatnonzero(first_attempts(requests))
-        rows = rows[np.argsort(requests["time"][rows], kind="stable")]
-        time, prompt = requests["time"][rows], requests["input_tokens"][rows]
-        cached = np.minimum(np.nan_to_num(requests["cached_input_tokens"][rows]), prompt)
-        # A reply that failed or was given up says too little about the work that was asked for.
-        output = requests.if_succeeded("output_tokens")[rows]
-        return cls(time, _filled(prompt - cached, time), _filled(output, time), _filled(cached, time))
+    def of(cls, requests: Requests) -> "Arrivals":
+        if requests.load is None:
+            rows = np.flatnonzero(first_attempts(requests))
+            rows = rows[np.argsort(requests["time"][rows], kind="stable")]
+            time, count = requests["time"][rows], np.broadcast_to(1.0, len(rows))
+            sizes = (each[rows] for each in requests.sizes())
+            prompt, cached, output = (_filled(each, ~np.isnan(each), count, time) for each in sizes)
+            return cls(time, count, prompt, output, cached)
+        bins = requests.bins()
+        time, count = bins["second"] + _ALMOST_A_SECOND, bins["requests"].copy()
+        prompt, output, cached = (
+            _filled(bins[name], bins[known], count, time)
+            for name, known in (("prompt", "sized"), ("output", "answered"), ("cached", "sized"))
+        )
+        sample = cls.of(replace(requests.evenly(), load=None))
+        return cls(time, count, prompt, output, cached, requests.load.width_s, sample)
 
     @classmethod
-    def merged(cls, parts: Sequence[Self]) -> Self:
+    def merged(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
         order = np.argsort(np.concatenate([part.time for part in parts]), kind="stable")
-        columns = zip(*((part.time, part.prompt, part.output, part.cached) for part in parts), strict=True)
-        time, prompt, output, cached = (np.concatenate(column)[order] for column in columns)
-        return cls(time, prompt, output, cached)
+        columns = zip(
+            *((each.time, each.count, each.prompt, each.output, each.cached) for each in parts), strict=True
+        )
+        time, count, prompt, output, cached = (np.concatenate(column)[order] for column in columns)
+        largest = max(parts, key=lambda part: part.count.sum())
+        return cls(time, count, prompt, output, cached, largest.bin_s, largest.sample)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -59,17 +78,17 @@ class Arrivals:
 
     @cached_property
     def median_gap_s(self) -> float:
-        return float(np.median(np.diff(self.time))) if len(self) > 1 else 0
+        return max(float(np.median(np.diff(self.time))) if len(self) > 1 else 0, self.bin_s)
 
     def effective_size(self, unit: Unit) -> float:
         """A sum of these amounts varies as much as a count of requests of this size would (Kish)."""
-        load = self.amounts(unit)
+        load = (self.sample or self).amounts(unit)
         return float(load @ load / load.sum()) if load.any() else 1
 
     def amounts(self, unit: Unit) -> Floats:
-        """Of each request. In a log without sizes, every request has a token load of 1."""
+        """Of each entry. In a log without sizes, every request has a token load of 1."""
         if unit == "requests" or not self.has_sizes:
-            return np.ones(len(self))
+            return self.count
         if unit == "tokens":
             return self.prompt + OUTPUT_TOKEN_WEIGHT * self.output
         return {"prompt": self.prompt, "output": self.output, "cached": self.cached}[unit]
@@ -82,8 +101,21 @@ class Arrivals:
 
     def total(self, unit: Unit, start: Floats, seconds: float) -> Floats:
         """Of what arrived in the `seconds` after each start."""
-        first, last = np.searchsorted(self.time, [start, start + seconds])
-        return np.asarray(self.running_total(unit)[last] - self.running_total(unit)[first])
+        if not self.bin_s:
+            first, last = np.searchsorted(self.time, [start, start + seconds])
+            return np.asarray(self.running_total(unit)[last] - self.running_total(unit)[first])
+        first, last = self.position(start + seconds, seconds), self.position(start + seconds)
+        amount = self.running_total(unit)[last] - self.running_total(unit)[first]
+        return np.asarray(amount * seconds / self._in_whole_bins(seconds))
+
+    def position(self, time: Floats, back_s: float = 0) -> Ints:
+        """Of the first entry from `back_s` before each time. Each such stretch has as many bins."""
+        if self.bin_s:
+            time, back_s = (time + 1e-4) // self.bin_s * self.bin_s, back_s and self._in_whole_bins(back_s)
+        return np.searchsorted(self.time, time - back_s)
+
+    def _in_whole_bins(self, seconds: float) -> int:
+        return max(round(seconds / self.bin_s), 1) * self.bin_s
 
     def by_window(self, unit: Unit, windows: Windows) -> Floats:
         return self.total(unit, windows.start, windows.seconds)
@@ -94,7 +126,7 @@ class Arrivals:
         if len(hours) < _FEWEST_HOURS_FOR_SCHEDULE:
             return None
         minute = (self.time % 3_600 // 60).astype(int)
-        counts = np.bincount(hour * 60 + minute, minlength=len(hours) * 60).reshape(-1, 60)
+        counts = np.bincount(hour * 60 + minute, self.count, len(hours) * 60).reshape(-1, 60)
         mean = counts.mean(axis=1, keepdims=True)
         excess = np.median((counts - mean) / np.sqrt(mean + 1), axis=0)  # in Poisson standard deviations
         return int(excess.argmax()) if excess.max() > 3 else None
@@ -109,11 +141,12 @@ class Arrivals:
             yield surplus - np.minimum.accumulate(surplus)
 
 
-def _filled(tokens: Floats, time: Floats) -> Floats:
-    """A request of unknown size gets the mean of its hour, or else of the log."""
-    missing = np.isnan(tokens)
-    if missing.all() or not missing.any():
-        return np.nan_to_num(tokens, copy=False)
+def _filled(tokens: Floats, sized: Floats | Mask, count: Floats, time: Floats) -> Floats:
+    """`tokens` are those of `sized` requests in `count`. The rest get their hour's mean, or the log's."""
+    tokens = np.nan_to_num(tokens)
+    if not sized.any() or (sized == count).all():
+        return tokens
     hour = np.cumsum(np.diff(time // 3_600, prepend=time[0] // 3_600) > 0, dtype=np.int64)
-    means = np.nan_to_num(mean_by_bin(tokens, hour, hour[-1] + 1), nan=float(np.nanmean(tokens)))
-    return np.where(missing, means[hour], tokens)
+    sums, counts = np.bincount(hour, tokens), np.bincount(hour, sized)
+    means = np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / counts.sum())
+    return np.asarray(tokens + (count - sized) * means[hour])

@@ -16,7 +16,7 @@ def unpriced(requests: Requests) -> Floats:
 def spend_of(requests: Requests, chosen: Mask) -> Spend | None:
     """None if no chosen request has a price."""
     missing = unpriced(requests)
-    weights = 1.0 * (chosen & ~np.isnan(missing))
+    weights = requests.weights * (chosen & ~np.isnan(missing))
     amounts = [weights * np.nan_to_num(each) for each in (requests["cost"], missing)]
 
     def costs(values: list[str | None], codes: Ints) -> list[Cost]:

@@ -1,5 +1,6 @@
 """Makes one model's timings fair: unanswered requests go in, and what the proxy itself delayed comes out."""
 
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -73,7 +74,7 @@ def with_fair_timings(model: Requests, window: Ints) -> Requests:
         "lagged": lagged.astype(float),
         "unserved": np.where(unserved, 1, np.where(succeeded, 0, np.nan)),
     }
-    return Requests(columns, model.kind, model.kinds)
+    return replace(model, columns=columns)
 
 
 def waits_for_first_token(model: Requests) -> bool:

@@ -96,8 +96,12 @@ def cut_into_windows(route: Requests, options: Options) -> Windows:
     until = np.where(closes_log & (end - latest > by_chance), latest, end).clip(max=options.until)
     covered = np.maximum(until - since, min(1, seconds / 10))
 
-    attempted = np.searchsorted(start, route["time"][first_attempts(route)], side="right") - 1
-    return Windows(seconds, start, covered, np.bincount(attempted, minlength=len(start)))
+    if route.load is None:
+        attempted = np.searchsorted(start, route["time"][first_attempts(route)], side="right") - 1
+        return Windows(seconds, start, covered, np.bincount(attempted, minlength=len(start)))
+    bins = route.bins()
+    opened, closed = np.append(0, bins["requests"].cumsum())[np.searchsorted(bins["second"], [start, end])]
+    return Windows(seconds, start, covered, (closed - opened).astype(np.int64))
 
 
 def busiest(windows: Windows, among: Mask) -> int | None:
@@ -122,12 +126,12 @@ def throughput(requests: Requests, windows: Windows) -> Floats:
     """Output tokens a second, counted when they were generated: in overload, that is long after the start."""
     begin = requests["time"] + np.nan_to_num(requests["ttft_s"])
     end = requests["time"] + np.nan_to_num(requests["duration_s"])
-    rate = windows.rate(requests["output_tokens"], begin, end)
+    rate = windows.rate(requests["output_tokens"] * requests.weights, begin, end)
     return np.where(windows.count(requests, ~np.isnan(requests["output_tokens"])) > 0, rate, np.nan)
 
 
 def concurrency(requests: Requests, windows: Windows) -> Floats:
     """The mean number of requests under way, over all pods."""
     duration = requests["duration_s"]
-    rate = windows.rate(duration, requests["time"], requests["time"] + duration)
+    rate = windows.rate(duration * requests.weights, requests["time"], requests["time"] + duration)
     return np.where(windows.count(requests, ~np.isnan(duration)) > 0, rate, np.nan)

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.records.reading import Log
+from tokentach.records.log import Log
 from tokentach.records.table import Floats, Ints, Mask, Requests, known
 from tokentach.report import words
 from tokentach.report.analysis.load import Arrivals, block_seconds
@@ -16,7 +16,7 @@ from tokentach.report.compare.sides import split_at, split_by, with_baseline
 from tokentach.report.compare.summary import summary
 from tokentach.report.model import moment
 from tokentach.report.options import Options
-from tokentach.report.selection import is_chosen, narrow, resolve_field
+from tokentach.report.selection import check_filters, resolve_field
 
 _LEAST_OVERLAP: Final = 0.15
 _LOAD_STEP: Final = 1.4  # the factor between one stratum of load and the next
@@ -27,10 +27,10 @@ _NOTABLE_SHARE: Final = 0.01
 
 
 def build_comparison(log: Log, options: Options, at: float | None, baseline: str | None) -> Result:
-    narrow(log, options)
+    check_filters(log, options)
     requests = log.requests
     requests.keep(np.argsort(requests["time"], kind="stable"))
-    chosen = requests.where(lambda kind: is_chosen(kind, options))
+    chosen = requests.where(lambda kind: options.chooses(kind))
     if at is None:
         by = resolve_field(options.by or "route", requests.kinds)
         masks, left_out = split_by(requests, chosen, by, baseline)
@@ -39,7 +39,7 @@ def build_comparison(log: Log, options: Options, at: float | None, baseline: str
     else:
         by, masks = "time", with_baseline(split_at(requests, chosen, at, options), baseline)
     # Load is that of every route in the comparison, so that sides which ran at one time share it.
-    routes = {kind.route_name for kind in requests.kinds if is_chosen(kind, options)}
+    routes = {kind.route_name for kind in requests.kinds if options.chooses(kind)}
     on_routes = requests.where(lambda kind: kind.route_name in routes)
     arrivals = Arrivals.of(requests if on_routes.all() else requests.rows(on_routes))
 
@@ -48,13 +48,14 @@ def build_comparison(log: Log, options: Options, at: float | None, baseline: str
     for side, sample in zip(sides[1:], samples[1:], strict=True):
         comparison = _compare(side.name, samples[0], sample, arrivals, options)
         comparison.summary = summary(comparison, sides[0], side, options)
+        comparison.warnings[:0] = log.input.caveats
         comparisons.append(comparison)
     return Result(by=by, baseline=sides[0].name, comparisons=comparisons, sides=list(sides), input=log.input)
 
 
 def _side(name: str, requests: Requests, rows: Mask, options: Options) -> tuple[Side, Requests]:
     """Its figures, and a random sample of it if it is very large."""
-    own = requests.rows(rows)
+    own = requests.rows(rows).evenly()
     own = with_fair_timings(own, np.unique(own["time"] // options.window_seconds, return_inverse=True)[1])
     own.columns["failed"] = np.fmax(
         own.flags(lambda kind: kind.failed), np.where(own["unanswered"], 1, np.nan)
@@ -67,7 +68,7 @@ def _side(name: str, requests: Requests, rows: Mask, options: Options) -> tuple[
 
     side = Side(
         name,
-        len(own),
+        own.count(),
         moment(own["time"][0]),
         moment(own["time"][-1]),
         {each.key: figure(each.column, None if each.unit in ("share", "cost") else 50) for each in MEASURES},
@@ -85,7 +86,7 @@ def _side(name: str, requests: Requests, rows: Mask, options: Options) -> tuple[
         donor = random.choice(donors, len(sample))
         for column in ("input_tokens", "cached_input_tokens", "output_tokens"):
             missing = (sample["unanswered"] == 1) & ~(sample[column] > 0)
-            sample[column][missing] = sample[column][donor[missing]]
+            sample.columns[column] = np.where(missing, sample[column][donor], sample[column])
     return side, sample
 
 

@@ -194,7 +194,7 @@ def about_input(found: Input) -> Iterator[str]:
         yield f"Left out {words.counted(found.duplicates, 'duplicate record')}."
     if found.not_generation:
         yield f"Left out {words.counted(found.not_generation, 'request')} for embeddings or other operations."
-    yield from found.warnings
+    yield from (each for each in found.warnings if each not in found.caveats)
 
 
 def method(options: Options) -> str:

@@ -11,9 +11,8 @@ import pytest
 
 from tests.support.simulated_logs import hour_of
 from tokentach.errors import UserError
-from tokentach.record import Record
-from tokentach.records.lines import Line
 from tokentach.records.reading import read_logs
+from tokentach.records.selection import Selection
 
 RECORDS = hour_of(0, 40, request_model="modèle") + hour_of(
     1, 90, request_model="modèle", ttft_s=lambda i: 1 + i / 7
@@ -145,7 +144,10 @@ def test_workers_read_a_large_file_as_one_process_does(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     path, progress = tmp_path / "log", []
     path.write_bytes(codecs.BOM_UTF8 + PLAIN + b"junk\n" + PLAIN.replace(b'"r"', b'"s"') + PLAIN[:50])
-    alone, shared = read_logs([str(path)]), read_logs([str(path)], progress.append, span_bytes=1_000)
+    alone, shared = (
+        read_logs([str(path)], Selection()),
+        read_logs([str(path)], Selection(), progress.append, span_bytes=1_000),
+    )
     assert shared.input == alone.input
     assert (shared.input.records, shared.input.skipped_lines, shared.input.first_skipped.line) == (
         260,
@@ -154,18 +156,16 @@ def test_workers_read_a_large_file_as_one_process_does(tmp_path, monkeypatch):
     )
     assert len(progress) > 20
     assert sum(progress) == path.stat().st_size
-    np.testing.assert_equal(vars(shared.requests), vars(alone.requests))
+    np.testing.assert_equal(shared.requests.columns, alone.requests.columns)
+    assert [shared.requests.kinds[each] for each in shared.requests.kind] == [
+        alone.requests.kinds[each] for each in alone.requests.kind
+    ]
 
 
 @pytest.mark.parametrize(("name", "message"), [("absent", "No such file"), (".", "is a folder")])
 def test_a_path_that_is_no_file(tmp_path, name, message):
     with pytest.raises(UserError, match=message):
-        read_logs([str(tmp_path / name)])
-
-
-def test_the_report_reads_only_fields_that_the_proxy_writes_and_in_its_order():
-    read = list(Line.__struct_fields__)
-    assert read == [name for name in Record.__struct_fields__ if name in read]
+        read_logs([str(tmp_path / name)], Selection())
 
 
 def test_an_unknown_outcome_is_named(group):

@@ -57,6 +57,9 @@ def events(lines):
 
 EXPORTS = {
     "OTLP, a batch a line": each_line([bodies(LINES[:3]), bodies(LINES[3:])]),
+    "OTLP, after and among other signals": each_line(
+        [{"resourceMetrics": [{}]}, bodies(LINES[:3]), {"resourceSpans": [{}]}, bodies(LINES[3:])]
+    ),
     "OTLP, indented": pretty(bodies(LINES)),
     "OTLP, parsed into the body": each_line([bodies(RECORDS)]),
     "OTLP, parsed into attributes": each_line(
@@ -108,6 +111,12 @@ def plain():
 @pytest.mark.parametrize("name", EXPORTS)
 def test_every_export_reads_as_the_plain_log(report, plain, name):
     assert report(EXPORTS[name].encode()) == report(plain)
+
+
+def test_a_shipper_may_overwrite_the_stream_field(report):
+    overwritten = report([record | {"stream": "stdout"} for record in RECORDS])
+    assert overwritten["input"]["records"] == 700
+    assert overwritten == report([record | {"stream": None} for record in RECORDS])
 
 
 def test_an_export_may_be_compressed_and_come_from_powershell(report, plain):

@@ -1,0 +1,81 @@
+"""What reading gives a command."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from tokentach.record import Record, format_time
+from tokentach.records.account import Input, Sample
+from tokentach.records.bins import Load
+from tokentach.records.fields import FIELDS
+from tokentach.records.sampling import Strata
+from tokentach.records.table import NUMBERS, Floats, Requests, Traits, is_unknown
+
+_ROWS_AT_ONCE: Final = 10_000
+
+
+@dataclass
+class Log:
+    """The generation requests between --since and --until, each once, in order of their start.
+
+    `conversations` is the same table, unless the log was sampled. It is there only if it was asked for.
+    """
+
+    requests: Requests
+    input: Input
+    conversations: Requests | None = None
+
+    def records(self) -> Iterator[Record]:
+        """Of `conversations`, in order of their start. A field that the log lacks is None."""
+        table = self.conversations
+        assert table is not None
+        templates = list(map(_template, table.kinds))
+        names = [name for name in NUMBERS if FIELDS[name].type is not dict and not is_unknown(table[name])]
+        # The table is sorted again, because a command may have reordered it since.
+        order = np.argsort(table["time"], kind="stable")
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            rows = order[start : start + _ROWS_AT_ONCE]
+            times = map(format_time, table["time"][rows].tolist())
+            columns = zip(times, *(_values(name, table[name][rows]) for name in names), strict=True)
+            for kind, values, ids in zip(
+                table.kind[rows].tolist(), columns, table.identifiers(rows), strict=True
+            ):
+                fields = asdict(ids)
+                fields.update(zip(("time", *names), values, strict=True))
+                yield replace(templates[kind], **fields)
+
+
+def sampled_log(
+    sample: Requests, conversations: Requests | None, share: float, strata: Strata, load: Load, found: Input
+) -> Log:
+    """`share` is that of all conversations which `conversations` holds."""
+    load.merge()
+    sample.columns["weight"], sample.load = strata.weights(sample), load
+    total = strata.counts.total()
+    found.sample = Sample(total, len(sample), load.width_s, None if conversations is None else share)
+    caveat = (
+        f"The log has {total:,} requests, which is more than --max-records. The load and each hour's number "
+        f"of requests are exact. All other figures come from a sample of {len(sample):,}, taken in every hour"
+    )
+    tasks = "" if conversations is None else f", and tasks from {share * 100:.2g}% of the conversations"
+    found.add_caveat(f"{caveat}{tasks}.")
+    return Log(sample, found, conversations)
+
+
+def _template(kind: Traits) -> Record:
+    fields = kind._asdict()
+    del fields["tightest_limit"]
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            fields[name] = dict(value) if FIELDS[name].type is dict else list(value) or None
+    return Record(time="", **fields)
+
+
+def _values(name: str, column: Floats) -> list[Any]:
+    missing = np.isnan(column)
+    values = np.where(missing, 0, column).astype(FIELDS[name].type).astype(object)
+    values[missing] = None
+    return list(values.tolist())

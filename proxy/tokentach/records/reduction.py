@@ -1,0 +1,134 @@
+"""Takes a log part by part, and keeps all of it up to --max-records.
+
+Of a longer one it keeps the exact counts, the exact load and a sample, so that the table stops growing.
+"""
+
+import math
+from typing import Final
+
+import numpy as np
+
+from tokentach.records.account import Input
+from tokentach.records.bins import Load, one_each
+from tokentach.records.collector import Collector
+from tokentach.records.columns import Columns
+from tokentach.records.coverage import check_coverage
+from tokentach.records.duplicates import Duplicates, as_draws, content_hashes, mixed
+from tokentach.records.identifiers import IdentifierStore
+from tokentach.records.log import Log, sampled_log
+from tokentach.records.sampling import Strata
+from tokentach.records.selection import Selection
+from tokentach.records.table import NUMBERS, Mask, Requests, unknown
+
+_PART_RECORDS: Final = 50_000
+
+
+class Reduction:
+    def __init__(self, selection: Selection, found: Input, *, conversations: bool) -> None:
+        self._selection, self.found, self._conversations = selection, found, conversations
+        self.collector = Collector(conversations=conversations)
+        self._strata, self._load = Strata(selection), Load()
+        self._first, self._last = math.inf, -math.inf
+        self._duplicates, self._store, self._kept = Duplicates(), IdentifierStore(), Columns()
+        self._sampling, self._thin_at, self.conversation_share = False, selection.max_records, 1.0
+
+    def keep_up(self) -> None:
+        """To be called whenever `collector` has been given lines."""
+        if len(self.collector) >= min(_PART_RECORDS, self._selection.max_records):
+            self._take_part()
+
+    def _take_part(self) -> None:
+        if not len(self.collector):
+            return
+        part, identifiers = self.collector.take()
+        wanted = self._wanted(part)
+        if self._sampling and wanted.any():
+            self._count(part.rows(wanted))
+            wanted &= self._is_sampled(part)
+        part.keep(wanted)
+        lines = [identifiers[row] for row in np.flatnonzero(wanted).tolist()]
+        part.columns["stored_at"] = np.array(self._store.add(lines), float)
+        self._kept.append(part.columns, part.kind, part.kinds)
+        if len(self._kept) > self._thin_at:
+            self._thin()
+
+    def _wanted(self, part: Requests) -> Mask:
+        hashes = content_hashes(part)
+        distinct = ~self._duplicates.among(part, hashes)
+        generates = part.where(lambda kind: kind.generates)
+        self.found.duplicates += int((~distinct).sum())
+        self.found.records += int(distinct.sum())
+        self.found.not_generation += int((distinct & ~generates).sum())
+        self._first, self._last = min(self._first, part["time"].min()), max(self._last, part["time"].max())
+        del part.columns["id"], part.columns["source"]
+        part.columns["draw"] = as_draws(mixed(hashes))
+        if self._conversations:
+            key = part["conversation"]
+            part.columns["conversation"] = np.where(
+                np.isnan(key), part["draw"], as_draws(mixed(key.view(np.uint64)))
+            )
+        inside = (part["time"] >= self._selection.since) & (part["time"] < self._selection.until)
+        return distinct & generates & inside
+
+    def _count(self, requests: Requests) -> None:
+        self._strata.count(requests)
+        bins = one_each(requests["time"], *requests.sizes())
+        models, codes = requests.encode(lambda kind: None if kind.retry else (kind.route_name, kind.model))
+        for code, model in enumerate(models):
+            if model:
+                self._load.add(model, bins[codes == code])
+
+    def _in_hours(self, requests: Requests) -> Mask:
+        return requests["draw"] < self._strata.thresholds(requests, self._selection.sample_size)
+
+    def _in_conversations(self, requests: Requests) -> Mask:
+        return requests["conversation"] < self.conversation_share
+
+    def _is_sampled(self, requests: Requests) -> Mask:
+        return self._in_hours(requests) | (self._conversations and self._in_conversations(requests))
+
+    def _thin(self) -> None:
+        kept = Requests(*self._kept.take())
+        if not self._sampling:
+            self._sampling = True
+            for start in range(0, len(kept), _PART_RECORDS):
+                self._count(kept.rows(slice(start, start + _PART_RECORDS)))
+        if self._conversations and len(kept) > self._selection.sample_size:
+            last = np.partition(kept["conversation"], self._selection.sample_size)[
+                self._selection.sample_size
+            ]
+            self.conversation_share = min(self.conversation_share, float(last))
+        kept.keep(self._is_sampled(kept))
+        self._kept.append(kept.columns, kept.kind, kept.kinds)
+        self._thin_at = len(kept) + self._selection.sample_size
+
+    def finish(self) -> Log:
+        requests = self.take()
+        check_coverage(
+            self.found, self._selection, self._first, self._last, self._strata.counts.total() or len(requests)
+        )
+        if not self._sampling:
+            return Log(requests, self.found, requests if self._conversations else None)
+        conversations = None
+        if self._conversations:
+            conversations = requests.rows(self._in_conversations(requests))
+            requests.keep(self._in_hours(requests))
+        return sampled_log(
+            requests, conversations, self.conversation_share, self._strata, self._load, self.found
+        )
+
+    def take_conversations(self) -> Requests:
+        requests = self.take()
+        return requests.rows(self._in_conversations(requests)) if self._sampling else requests
+
+    def take(self) -> Requests:
+        self._take_part()
+        if self._sampling:
+            self._thin()
+        columns, kind, kinds = self._kept.take()
+        requests = Requests(
+            dict.fromkeys(("time", "draw", *NUMBERS), unknown(0)) | columns, kind, kinds, self._store
+        )
+        # Requests that started together go by their draws, so that the source's order changes nothing.
+        requests.keep(np.lexsort((requests["draw"], requests["time"])))
+        return requests.rows(slice(None))

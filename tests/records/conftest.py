@@ -1,0 +1,1 @@
+from tests.report.conftest import group, report, run  # noqa: F401
