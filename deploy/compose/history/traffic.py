@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from random import Random
 
 from tokentach.config.schema import Objectives, Price
-from tokentach.measure.cost import cost
+from tokentach.measure.cost import fill_cost
 from tokentach.measure.evidence import Delivery, Progress, Silence
 from tokentach.measure.judgement import Judge
 from tokentach.record import Record, format_time
+from tokentach.wire.billing import Bill, Billed
 
 PROVIDER = "simulated"
 
@@ -91,7 +92,7 @@ def simulate(
                 record = _answer(model, conditions, random)
                 record.time, record.route, record.retry = format_time(began), route, retry
                 judge(record)
-                record.cost = cost(record, model.price)
+                _fill_cost(record, model)
                 yield Request(began, record)
                 if record.status != 429:
                     break
@@ -101,6 +102,12 @@ def simulate(
 def judge(record: Record) -> None:
     progress = Progress(bool(record.request_stream), None if record.status else Silence.BEFORE_CONTENT)
     Judge().conclude(record, OBJECTIVES, progress, Delivery(), record.duration_s or 0)
+
+
+def _fill_cost(record: Record, model: Model) -> None:
+    if model.price and record.input_tokens and record.output_tokens:
+        tokens = Billed(record.input_tokens, record.output_tokens, record.cached_input_tokens or 0)
+        fill_cost(record, Bill(parts=[tokens]), {model.name: model.price})
 
 
 def _answer(model: Model, conditions: Conditions, random: Random) -> Record:
