@@ -49,6 +49,9 @@ spec:
             # Where the application's base URL led before. `openai`, `anthropic` and others are built in.
             - name: TOKENTACH_ROUTES
               value: '{"vllm": {"upstream": "http://vllm.ml.svc:8000"}}'
+            # When it stops, it waits this long for Prometheus to scrape its last requests.
+            - name: TOKENTACH_METRICS_FINAL_SCRAPE_SECONDS
+              value: "28"
             # For spans, add OTEL_EXPORTER_OTLP_ENDPOINT. Behind an egress proxy, repeat HTTPS_PROXY,
             # HTTP_PROXY, ALL_PROXY and NO_PROXY here, and add 127.0.0.1 to the application's NO_PROXY.
           ports:

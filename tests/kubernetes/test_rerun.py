@@ -138,6 +138,7 @@ def test_an_upgrade_keeps_every_setting_and_can_still_be_removed():
     assert after == before
     assert {key for key in new if new[key] != old[key]} == {"image", "env", "startupProbe", "livenessProbe"}
     assert environment(new) == environment(old) | {
+        "TOKENTACH_METRICS_FINAL_SCRAPE_SECONDS": "28",
         "TOKENTACH_WORKLOAD": "chat",
         "TOKENTACH_NAMESPACE": "shop",
     }

@@ -69,6 +69,7 @@ class LocalPod:
             if "tokentach-trust" in self._containers:
                 subprocess.run(self._command("tokentach-trust"), check=True)
             yield self
+            process.kill()  # it would wait for a scrape
 
     def _command(self, name):
         return [*TOKENTACH, *(self._local(name, each) for each in self._containers[name]["args"])]

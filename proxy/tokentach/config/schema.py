@@ -95,6 +95,8 @@ class TlsSettings(Struct, frozen=True):
 class MetricsSettings(Struct, frozen=True):
     max_models: Count = 32
     max_label_sets: Count = 64  # combinations of a model with values of the user's labels
+    # How long after SIGTERM the proxy may stay up for a scrape, if it has requests that none has seen.
+    final_scrape_seconds: NotNegative = 0
     time_buckets: tuple[Positive, ...] = tuple(_ten_per_decade(0.02, 1_000))
     speed_buckets: tuple[Positive, ...] = tuple(_ten_per_decade(1, 5_000))
 

@@ -33,6 +33,9 @@ POD_FIELDS: Final = {
 _EXIT_MARGIN_SECONDS: Final = 2
 SHUTDOWN_SECONDS: Final = math.ceil(Limits().drain_seconds + Limits().flush_seconds) + _EXIT_MARGIN_SECONDS
 
+_FINAL_SCRAPE: Final = {
+    "TOKENTACH_METRICS_FINAL_SCRAPE_SECONDS": str(SHUTDOWN_SECONDS - _EXIT_MARGIN_SECONDS)
+}
 _CONFIG_FOLDER: Final = "/etc/tokentach"
 _UNSCRAPED_PORT: Final = "tokentach-admin"
 _IMAGE_USER: Final = 65532
@@ -87,15 +90,16 @@ def upgrade(workload: Workload, container: Object, image: str) -> None:
     if trust := named(workload.containers, TRUST):
         trust["image"] = image
     before = {name: dict(container.get(name) or {}) for name in PROBES}
+    port = next((each for each in container.get("ports") or () if each.get("name") == NAME), None)
     for name in PROBES:
         request = before[name].get("httpGet") or {}
-        port = next((each for each in container.get("ports") or () if each.get("name") == NAME), None)
         if port and request.get("port") == NAME and request.get("path") in ("/readyz", "/healthz"):
             del container[name]["httpGet"]
             container[name]["exec"] = _probe_command(request["path"], port.get("containerPort"))
     if workload.is_live:
         null_http_probes(before, container)
-    for entry in _identity(workload):
+    if_scraped = [{"name": name, "value": value} for name, value in _FINAL_SCRAPE.items() if port]
+    for entry in (*_identity(workload), *if_scraped):
         if not declared_variable(container, entry["name"]):
             container["env"] = [*(container.get("env") or ()), entry]
 
@@ -180,6 +184,8 @@ def _environment(workload: Workload, options: Options, routing: Routing, egress:
     if options.tls_secret:
         values["TOKENTACH_TLS_CERT_FILE"] = f"{TLS_FOLDER}/tls.crt"
         values["TOKENTACH_TLS_KEY_FILE"] = f"{TLS_FOLDER}/tls.key"
+    if not pushes_metrics(options):
+        values |= _FINAL_SCRAPE
     values |= _otlp_variables(options) | options.sidecar_env
     entries = [
         *(

@@ -25,6 +25,7 @@ from tokentach.relay.sockets import bound_client_buffers
 from tokentach.resources.capacity import plan_capacity
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.serve.admin import admin_server
+from tokentach.serve.final_scrape import FinalScrape
 from tokentach.serve.listener import listen
 from tokentach.serve.memory import MemoryGuard, container_limit
 from tokentach.serve.runtime import descriptor_limit
@@ -38,6 +39,8 @@ class Service:
         limits = config.settings.limits
         self._config = config
         self.telemetry = Telemetry(config)
+        self._final_scrape = FinalScrape()
+        self.telemetry.sinks.append(self._final_scrape)
         metrics = self.telemetry.metrics
         report = partial(report_fault, metrics.count_error)
 
@@ -66,7 +69,7 @@ class Service:
         self._memory.start()
         self._traffic = await listen(relay.new_connection, config.listen, "listen", has_room=relay.has_room)
         bound_client_buffers(self._traffic.socket)
-        admin = admin_server(self.telemetry.metrics.scrape, lambda: not relay.closing)
+        admin = admin_server(self.telemetry.metrics.scrape, self._final_scrape, lambda: not relay.closing)
         self._admin = [await listen(admin, config.admin_listen, "admin_listen")]
         self.address, self.admin_address = self._traffic.address, self._admin[0].address
         if _is_one_outside_address(self.admin_address):
@@ -82,6 +85,7 @@ class Service:
 
     async def stop(self) -> None:
         limits = self._config.settings.limits
+        scrape_deadline = perf_counter() + self._config.settings.metrics.final_scrape_seconds
         self.relay.closing = True
         log.info(
             "Stopping, with %d request(s) in flight. A second signal exits at once.", self.relay.in_flight
@@ -95,6 +99,7 @@ class Service:
             await asyncio.sleep(_POLL_S)
         self._tokenizer.stop_waiting()
         await self.telemetry.flush(max(deadline - perf_counter(), _SHORTEST_FLUSH_S))
+        await self._final_scrape.wait(scrape_deadline - perf_counter())
         self._lag.stop()
         self._memory.stop()
         for listener in self._admin:

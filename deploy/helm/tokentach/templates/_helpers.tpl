@@ -69,6 +69,9 @@ labels:
 {{- if $otlp.metrics }}
 - {name: OTEL_METRICS_EXPORTER, value: otlp}
 - {name: OTEL_METRIC_EXPORT_INTERVAL, value: "15000"}
+{{- else }}
+- name: TOKENTACH_METRICS_FINAL_SCRAPE_SECONDS
+  value: "{{ add .shutdown.acceptSeconds .shutdown.drainSeconds .shutdown.flushSeconds | min 60 }}"
 {{- end }}
 {{- if $otlp.logs }}
 - {name: OTEL_LOGS_EXPORTER, value: otlp}
