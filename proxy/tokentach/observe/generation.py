@@ -5,6 +5,7 @@ from time import perf_counter
 
 from tokentach.measure.client_blocks import ClientBlocks
 from tokentach.measure.evidence import Progress, progress_of
+from tokentach.measure.fingerprinting import add_fingerprint
 from tokentach.measure.meter import Meter
 from tokentach.measure.turns.turn import Turn
 from tokentach.observe.parts import MeasuringParts
@@ -91,6 +92,7 @@ class Generation:
             progress = self._progress(ended_at)
             progress = progress if was_asked else progress._replace(silence=None)
             parts.recorder.judge(opened, meter, progress, ended_at - self._zero)
+            add_fingerprint(opened.record, meter, opened.caller)
         except Exception as error:
             parts.report("reply", error)
         parts.recorder.publish(opened)
