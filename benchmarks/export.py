@@ -1,4 +1,4 @@
-"""What exporting costs: CPU for each record, memory, and the delay that a scrape or a push adds to a stream.
+"""What exporting costs: CPU for each record, memory, and the delay that a scrape or an export adds to a stream.
 
 python -m benchmarks.export [records] [memory] [delay]
 """
@@ -37,6 +37,15 @@ from tests.support.process import fetch
 while True:
     fetch(sys.argv[1], {{"Accept": "application/openmetrics-text"}})
     time.sleep({EVERY_S})
+"""
+
+
+CALLER = """
+import sys, time
+from tests.support.upstream import call
+while True:
+    call(int(sys.argv[1]), "/v1/embeddings", {"model": "m0", "input": "a"})
+    time.sleep(0.01)
 """
 
 
@@ -125,6 +134,7 @@ def memory(folder, collector):
         ("HTTP", http),
         ("gRPC", grpc),
         ("HTTP and the vocabulary", http | cache),
+        ("gRPC and the vocabulary", grpc | cache),
     ):
         with Upstream() as upstream, running_proxy(folder, "--upstream", upstream.url, env=env) as proxy:
             upstream.script = lambda served: served.stream([chat("Hello"), chat_end(1)])
@@ -158,15 +168,18 @@ def fill_to_the_cap(proxy, upstream):
     return sum(not line.startswith("#") for line in proxy.scrape().splitlines())
 
 
-def chunk_delays(proxy, upstream):
-    def stamped(served):
-        served.begin()
-        for _ in range(SECONDS * 500):
-            time.sleep(0.002)
-            served.send_chunk(b": %d\n\n" % time.perf_counter_ns())
-        served.send_chunk(b"")
+def stamped(served):
+    if "embeddings" in served.first_line:
+        served.reply(as_json({"data": [{"embedding": [1]}], "usage": {"prompt_tokens": 1}}))
+        return
+    served.begin()
+    for _ in range(SECONDS * 500):
+        time.sleep(0.002)
+        served.send_chunk(b": %d\n\n" % time.perf_counter_ns())
+    served.send_chunk(b"")
 
-    upstream.script = stamped
+
+def chunk_delays(proxy):
     with Client(proxy.port) as client:
         client.request(CHAT, chat_request()).status()
         return [
@@ -179,22 +192,39 @@ def chunk_delays(proxy, upstream):
 def delay(folder, collector):
     push = {"OTEL_METRICS_EXPORTER": "otlp", "OTEL_METRIC_EXPORT_INTERVAL": EVERY_S * 1000}
     push["OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"] = f"{collector.http_endpoint}/v1/metrics"
+    spans = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.http_endpoint, "OTEL_LOGS_EXPORTER": "otlp"}
+    grpc = spans | {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.grpc_endpoint,
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+    }
     config = {"labels": {"feature": {"header": "x-feature"}}}
     print("| Meanwhile | Series | Chunk delay, p50 | p99 | p99.9 | Proxy CPU |\n|---|---|---|---|---|---|")
-    for name, env in (("Nothing", {}), ("Scrapes", {}), ("Pushes", push)):
+    for name, env in (
+        ("Nothing", {}),
+        ("Scrapes", {}),
+        ("Pushes", push),
+        ("Calls", {}),
+        ("Calls, with spans and logs", spans),
+        ("Calls, with both over gRPC", grpc),
+    ):
         with ExitStack() as stack:
             upstream = stack.enter_context(Upstream())
             proxy = stack.enter_context(
                 running_proxy(folder, "--upstream", upstream.url, config=config, env=env)
             )
             series = fill_to_the_cap(proxy, upstream)
+            upstream.script = stamped
             if name == "Scrapes":
                 scraper = [sys.executable, "-c", SCRAPER, f"{proxy.admin_url}/metrics"]
                 stack.enter_context(background(scraper, folder / "scraper.log"))
+            if name.startswith("Calls"):  # about 80 a second, so that a full batch leaves every 1.6 s
+                stack.enter_context(
+                    background([sys.executable, "-c", CALLER, proxy.port], folder / "caller.log")
+                )
             time.sleep(1)
             process = psutil.Process(proxy.process.pid)
             cpu_before = sum(process.cpu_times()[:2])
-            cuts = statistics.quantiles(chunk_delays(proxy, upstream), n=1000)
+            cuts = statistics.quantiles(chunk_delays(proxy), n=1000)
             cpu = sum(process.cpu_times()[:2]) - cpu_before
             assert "Cannot send" not in proxy.stderr()
         figures = " | ".join(f"{cuts[index]:.2f} ms" for index in (499, 989, 998))
