@@ -80,3 +80,8 @@ def test_bins_widen_rather_than_grow_without_bound(report, monkeypatch):
     sampled = report(RECORDS, *LIMIT, "--window", "1h")
     assert sampled["input"]["sample"]["load_bin_s"] == 12
     assert_agree(sampled, report(RECORDS, "--window", "1h"))
+
+
+def test_other_operations_are_kept_apart_for_their_cost(read):
+    log, count = read(RECORDS), sum(each["operation"] == "embeddings" for each in RECORDS)
+    assert (log.other_operations.count(), log.requests.count()) == (count, len(RECORDS) - count)

@@ -21,10 +21,12 @@ _ROWS_AT_ONCE: Final = 10_000
 class Log:
     """The generation requests between --since and --until, each once, in order of their start.
 
-    `conversations` is the same table, unless the log was sampled. It is there only if it was asked for.
+    `other_operations` are the period's embeddings and the like, which count only for their cost.
+    `conversations` is `requests` again, unless the log was sampled. It is there only if asked for.
     """
 
     requests: Requests
+    other_operations: Requests
     input: Input
     conversations: Requests | None = None
 
@@ -48,6 +50,20 @@ class Log:
                 yield replace(templates[kind], **fields)
 
 
+def _by_operation(requests: Requests) -> tuple[Requests, Requests]:
+    """The generation requests, which are kept in place, and the others."""
+    generates = requests.where(lambda kind: kind.generates)
+    others = requests.rows(~generates)
+    if len(others):
+        requests.keep(generates)
+    return requests.rows(slice(None)), others
+
+
+def whole_log(requests: Requests, found: Input, *, conversations: bool) -> Log:
+    requests, others = _by_operation(requests)
+    return Log(requests, others, found, requests if conversations else None)
+
+
 def sampled_log(
     sample: Requests, conversations: Requests | None, share: float, strata: Strata, load: Load, found: Input
 ) -> Log:
@@ -62,7 +78,9 @@ def sampled_log(
     )
     tasks = "" if conversations is None else f", and tasks from {share * 100:.2g}% of the conversations"
     found.add_caveat(f"{caveat}{tasks}.")
-    return Log(sample, found, conversations)
+    return Log(
+        *_by_operation(sample), found, None if conversations is None else _by_operation(conversations)[0]
+    )
 
 
 def _template(kind: Traits) -> Record:

@@ -15,7 +15,7 @@ from tokentach.records.columns import Columns
 from tokentach.records.coverage import check_coverage
 from tokentach.records.duplicates import Duplicates, as_draws, content_hashes, mixed
 from tokentach.records.identifiers import IdentifierStore
-from tokentach.records.log import Log, sampled_log
+from tokentach.records.log import Log, sampled_log, whole_log
 from tokentach.records.sampling import Strata
 from tokentach.records.selection import Selection
 from tokentach.records.table import NUMBERS, Mask, Requests, unknown
@@ -68,12 +68,14 @@ class Reduction:
                 np.isnan(key), part["draw"], as_draws(mixed(key.view(np.uint64)))
             )
         inside = (part["time"] >= self._selection.since) & (part["time"] < self._selection.until)
-        return distinct & generates & inside
+        return distinct & inside
 
     def _count(self, requests: Requests) -> None:
         self._strata.count(requests)
         bins = one_each(requests["time"], *requests.sizes())
-        models, codes = requests.encode(lambda kind: None if kind.retry else (kind.route_name, kind.model))
+        models, codes = requests.encode(
+            lambda kind: (kind.route_name, kind.model) if kind.generates and not kind.retry else None
+        )
         for code, model in enumerate(models):
             if model:
                 self._load.add(model, bins[codes == code])
@@ -104,11 +106,10 @@ class Reduction:
 
     def finish(self) -> Log:
         requests = self.take()
-        check_coverage(
-            self.found, self._selection, self._first, self._last, self._strata.counts.total() or len(requests)
-        )
+        inside = self._strata.generating or requests.count(requests.where(lambda kind: kind.generates))
+        check_coverage(self.found, self._selection, self._first, self._last, inside)
         if not self._sampling:
-            return Log(requests, self.found, requests if self._conversations else None)
+            return whole_log(requests, self.found, conversations=self._conversations)
         conversations = None
         if self._conversations:
             conversations = requests.rows(self._in_conversations(requests))

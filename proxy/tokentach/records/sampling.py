@@ -8,16 +8,22 @@ come from one of whole conversations, at one rate throughout, since a conversati
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from tokentach.records.selection import Selection
 from tokentach.records.table import Floats, Ints, Requests
 
-# The values of `Selection.fields`, whether --workload names it, and the number of a period. That way a rare
-# model keeps all its requests.
-Stratum = tuple[tuple[str, ...], bool, int]
+
+class Stratum(NamedTuple):
+    """Each is sampled by itself, so that a rare model keeps all its requests."""
+
+    values: tuple[str, ...]  # of `Selection.fields`
+    named: bool  # by --workload
+    generates: bool
+    period: int
+
 
 _LEAST_QUOTA: Final = 20  # so that no stratum is left empty by chance
 
@@ -42,6 +48,10 @@ class Strata:
         strata, position = self._of(requests)
         self.counts.update(dict(zip(strata, np.bincount(position).tolist(), strict=True)))
 
+    @property
+    def generating(self) -> int:
+        return sum(count for stratum, count in self.counts.items() if stratum.generates)
+
     def thresholds(self, requests: Requests, size: int) -> Floats:
         """They only ever fall as more is counted, so no record that was dropped is wanted later."""
         strata, position = self._of(requests)
@@ -57,8 +67,14 @@ class Strata:
     def _of(self, requests: Requests) -> tuple[Iterator[Stratum], Ints]:
         fields, workloads = self._selection.fields, self._selection.workloads
         groups, group = requests.encode(
-            lambda kind: (tuple(kind.value_of(each) or "" for each in fields), kind.workload in workloads)
+            lambda kind: (
+                tuple(kind.value_of(each) or "" for each in fields),
+                kind.workload in workloads,
+                kind.generates,
+            )
         )
         period = (requests["time"] // self._selection.period_seconds).astype(np.int64)
         codes, position = np.unique(period * len(groups) + group, return_inverse=True)
-        return ((*groups[code % len(groups)], code // len(groups)) for code in codes.tolist()), position
+        return (
+            Stratum(*groups[code % len(groups)], code // len(groups)) for code in codes.tolist()
+        ), position

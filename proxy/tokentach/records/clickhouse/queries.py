@@ -16,8 +16,8 @@ _LAST_SECOND: Final = 9e9  # about the latest that the engine's times can hold
 _LONGEST_REQUEST_S: Final = 86_400
 _CLOCK_ERROR_S: Final = 600
 
-_GENERATES: Final = f"(operation IS NULL OR operation IN {GENERATION_OPERATIONS})"
-_FIRST_ATTEMPT: Final = "NOT ifNull(retry, false)"
+_GENERATES: Final = f"(ifNull(operation, 'chat') IN {GENERATION_OPERATIONS})"
+_FIRST_ATTEMPT: Final = f"{_GENERATES} AND NOT ifNull(retry, false)"
 _SUCCEEDED: Final = "if(ifNull(outcome, '') != '', outcome = 'ok', ifNull(status, 200) < 400)"
 _ROUTE: Final = "coalesce(nullIf(route, ''), 'unknown')"
 _MODEL: Final = "coalesce(nullIf(request_model, ''), nullIf(response_model, ''), 'unknown')"
@@ -78,14 +78,13 @@ class Queries:
     def counts(self, *, distinct: bool) -> str:
         """A row for each of `sampling`'s strata."""
         what = (
-            f"{self._group} AS `values`, {_NAMED} AS named, {self._period} AS period, "
-            f"{_ROUTE} AS route_name, "
-            f"{_MODEL} AS model, {_MODEL_KEY} AS key, count() AS records, countIf({_GENERATES}) AS requests, "
-            f"countIf({_GENERATES} AND {_FIRST_ATTEMPT}) AS first_attempts, max(v) AS version, "
+            f"{self._group} AS `values`, {_NAMED} AS named, {_GENERATES} AS generates, "
+            f"{self._period} AS period, {_ROUTE} AS route_name, {_MODEL} AS model, {_MODEL_KEY} AS key, "
+            f"count() AS records, countIf({_FIRST_ATTEMPT}) AS first_attempts, max(v) AS version, "
             "toUnixTimestamp64Milli(min(time)) / 1000 AS first, "
             "toUnixTimestamp64Milli(max(time)) / 1000 AS last"
         )
-        return f"{self._select(what, 'true', distinct=distinct)} GROUP BY 1, 2, 3, 4, 5, 6"
+        return f"{self._select(what, 'true', distinct=distinct)} GROUP BY 1, 2, 3, 4, 5, 6, 7"
 
     def bins(self, *, distinct: bool) -> str:
         """The model's key, and then the fields of `bins.BIN`."""
@@ -96,15 +95,15 @@ class Queries:
             *(f"count({output})", f"sum({output})"),
         )
         what = ", ".join((_MODEL_KEY, _SECOND, *(f"toFloat64(ifNull({each}, 0))" for each in sums)))
-        return f"{self._select(what, f'{_GENERATES} AND {_FIRST_ATTEMPT}', distinct=distinct)} GROUP BY 1, 2"
+        return f"{self._select(what, _FIRST_ATTEMPT, distinct=distinct)} GROUP BY 1, 2"
 
     def all_lines(self) -> str:
         return self._lines("true")
 
     def lines_of_each_hour(self) -> str:
         """About `quota` of each stratum."""
-        stratum = f"cityHash64({self._group}, {_NAMED}, {self._period})"
-        sizes = f"{self._select(f'{stratum} AS id, count() AS size', _GENERATES)} GROUP BY 1"
+        stratum = f"cityHash64({self._group}, {_NAMED}, {_GENERATES}, {self._period})"
+        sizes = f"{self._select(f'{stratum} AS id, count() AS size', 'true')} GROUP BY 1"
         size = f"transform({stratum}, sizes.1, sizes.2, toUInt64(1))"
         return (
             f"WITH assumeNotNull((SELECT (groupArray(id), groupArray(size)) FROM ({sizes}))) AS sizes "
@@ -125,7 +124,7 @@ class Queries:
                 "concat('{\"v\":', toString(v), ',\"time\":\"', toString(time, 'UTC'), 'Z\",', "
                 f"{nested}substring(formatRowNoNewline('JSONEachRow', {plain}), 2))"
             )
-        return self._select(line, f"{_GENERATES} AND {where}")
+        return self._select(line, where)
 
 
 def _moment(parameter: str, later_s: int = 0) -> str:

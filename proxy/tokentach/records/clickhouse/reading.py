@@ -22,7 +22,7 @@ from tokentach.records.coverage import check_coverage
 from tokentach.records.log import Log, sampled_log
 from tokentach.records.reading import account_for
 from tokentach.records.reduction import Reduction
-from tokentach.records.sampling import Strata, quota_for
+from tokentach.records.sampling import Strata, Stratum, quota_for
 from tokentach.records.selection import Selection
 from tokentach.records.sources import split_lines
 from tokentach.records.table import Requests
@@ -47,12 +47,12 @@ class _Table(msgspec.Struct):
 class _Count(msgspec.Struct):
     values: tuple[str, ...]
     named: bool
+    generates: bool
     period: int
     route_name: str
     model: str
     key: int
     records: int
-    requests: int
     first_attempts: int
     version: int
     first: float
@@ -108,12 +108,10 @@ class _Reader:
         counts = self._counts(distinct=False)
         # Records go on arriving, and every query must see the same period.
         self._queries.parameters["until"] = round(max(each.last for each in counts) * 1000) + 1
-        if (requests := sum(each.requests for each in counts)) > self._selection.max_records:
+        if (records := sum(each.records for each in counts)) > self._selection.max_records:
             return self._sampled(counts, conversations)
         reduction = self._reduction(self._found, conversations)
-        self._feed(reduction, self._queries.all_lines(), at_least=requests)
-        self._found.not_generation = sum(each.records for each in counts) - requests
-        self._found.records += self._found.not_generation
+        self._feed(reduction, self._queries.all_lines(), at_least=records)
         return reduction.finish()
 
     def _reduction(self, found: Input, conversations: bool) -> Reduction:
@@ -151,7 +149,7 @@ class _Reader:
 
     def _sampled(self, counts: list[_Count], conversations: bool) -> Log:
         found, reduction = self._found, self._reduction(self._found, conversations=False)
-        size, sizes = self._selection.sample_size, [each.requests for each in counts]
+        size, sizes = self._selection.sample_size, [each.records for each in counts]
         quota = quota_for(sizes, size)
         expected = sum(min(each, quota) for each in sizes)
         self._feed(
@@ -164,12 +162,12 @@ class _Reader:
             counts = self._counts(distinct=True)
         strata = Strata(self._selection)
         for each in counts:
-            strata.counts[each.values, each.named, each.period] += each.requests
-        found.records = sum(each.records for each in counts)
+            strata.counts[Stratum(each.values, each.named, each.generates, each.period)] += each.records
+        found.records = strata.counts.total()
         found.duplicates = max(stored - found.records, 0)
-        found.not_generation = found.records - strata.counts.total()
+        found.not_generation = found.records - strata.generating
         first, last = min(each.first for each in counts), max(each.last for each in counts)
-        check_coverage(found, self._selection, first, last, strata.counts.total())
+        check_coverage(found, self._selection, first, last, strata.generating)
         # The engine drew by a hash of its own. `Requests.evenly` needs each draw to be under its threshold.
         sample.columns["draw"] = sample["draw"] / strata.weights(sample)
         whole, share = self._conversations(size / strata.counts.total()) if conversations else (None, 1)
