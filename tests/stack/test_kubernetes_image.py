@@ -119,6 +119,7 @@ async def test_a_pod_that_the_webhook_admits_measures_a_stream_at_the_url_in_its
         "LLM": from_secret("other"),
     }
     annotations = {"tokentach/env": "LLM", "tokentach/tls-secret": "tls"}
+    annotations["tokentach/sidecar-env"] = "TOKENTACH_METRICS_FINAL_SCRAPE_SECONDS=0"  # nothing scrapes it
     annotations |= {f"tokentach/{name}": str(free_port()) for name in ("port", "admin-port")}
     original = pod(
         container(env=env, securityContext=RESTRICTED), metadata={"labels": LABEL, "annotations": annotations}
