@@ -31,3 +31,8 @@ service:
       receivers: [otlp]
       processors: [batch]
       exporters: [clickhouse]
+    # The proxy sends its spans to the same endpoint. Name your tracing system's exporter here, if you have one.
+    traces:
+      receivers: [otlp]
+      processors: [batch]
+      exporters: [clickhouse]

@@ -7,13 +7,13 @@ come from one of whole conversations, at one rate throughout, since a conversati
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from tokentach.records.selection import Selection
-from tokentach.records.table import Floats, Ints, Requests
+from tokentach.records.table import Floats, Ints, Requests, Traits
 
 
 class Stratum(NamedTuple):
@@ -64,17 +64,15 @@ class Strata:
         kept = np.bincount(position)
         return np.asarray((np.maximum([self.counts[each] for each in strata], kept) / kept)[position])
 
-    def _of(self, requests: Requests) -> tuple[Iterator[Stratum], Ints]:
+    def _of(self, requests: Requests) -> tuple[list[Stratum], Ints]:
         fields, workloads = self._selection.fields, self._selection.workloads
-        groups, group = requests.encode(
-            lambda kind: (
-                tuple(kind.value_of(each) or "" for each in fields),
-                kind.workload in workloads,
-                kind.generates,
-            )
-        )
+
+        def group_of(kind: Traits) -> Stratum:
+            values = tuple(kind.value_of(each) or "" for each in fields)
+            return Stratum(values, kind.workload in workloads, kind.generates, period=0)
+
+        groups, group = requests.encode(group_of)
         period = (requests["time"] // self._selection.period_seconds).astype(np.int64)
         codes, position = np.unique(period * len(groups) + group, return_inverse=True)
-        return (
-            Stratum(*groups[code % len(groups)], code // len(groups)) for code in codes.tolist()
-        ), position
+        pairs = (divmod(code, len(groups)) for code in codes.tolist())
+        return [groups[group]._replace(period=period) for period, group in pairs], position
