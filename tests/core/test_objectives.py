@@ -103,6 +103,7 @@ BROKEN = b'data: {"choices": oops\n\n'
         (TWO_READS, False),
         ([TWO_READS[0], (0.6, TWO_READS[1][1])], True),
         ([TWO_READS[0], (1.3, TWO_READS[1][1])], None),
+        ([(0.5, CALL), (1.2, chat(tool_calls=[{"function": {"arguments": "x" * 40}}]) + chat_end(40))], None),
         ([(0.5, chat(" word") * 20 + chat_end(20))], True),
         (sorted([*answer(0.5, gap=0.2), (1, BROKEN)]), False),
         (sorted([*answer(0.5, gap=0.2, usage=False), (1, BROKEN)]), None),

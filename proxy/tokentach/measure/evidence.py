@@ -5,6 +5,7 @@ from math import inf
 from typing import Final, NamedTuple
 
 from tokentach.measure.meter import Meter
+from tokentach.measure.speed import timed_tokens
 from tokentach.record import Record
 from tokentach.wire.facts import Facts
 from tokentach.wire.pieces import (
@@ -118,9 +119,4 @@ def _speed_range(meter: Meter, facts: Facts, record: Record) -> tuple[float, flo
     fastest = (tokens + _SPARE_TOKENS) / shortest if tokens and shortest > 0 else inf
     if record.speed_skipped != "burst":
         return 0, fastest
-    if seconds < _AT_ONCE_S:
-        return inf, inf
-    timed_share = sum(window.timed_size for window in windows) / max(
-        sum(window.size for window in windows), 1
-    )
-    return (tokens or 0) * timed_share / seconds, fastest
+    return (inf, inf) if seconds < _AT_ONCE_S else (timed_tokens(counted) / seconds, fastest)

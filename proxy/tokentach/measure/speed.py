@@ -87,13 +87,13 @@ def measure_speed(counted: Counted) -> Speed | None:
     seconds = sum(window.seconds for window in windows)
     if counted.empty_deltas_are_tokens:
         seconds += sum(window.trailing_empty_seconds for window in windows)
-    timed_tokens = _timed_tokens(counted)
-    if all(window.is_burst for window in windows) or timed_tokens < _MIN_WINDOW_TOKENS:
+    tokens = timed_tokens(counted)
+    if all(window.is_burst for window in windows) or tokens < _MIN_WINDOW_TOKENS:
         return None
-    return Speed(timed_tokens / seconds, sum(window.timed_size for window in windows) / seconds, seconds)
+    return Speed(tokens / seconds, sum(window.timed_size for window in windows) / seconds, seconds)
 
 
-def _timed_tokens(counted: Counted) -> float:
+def timed_tokens(counted: Counted) -> float:
     """Tokens in the first arrival are not counted, because we cannot know how long they took.
 
     Providers report only a total, so we estimate their share: by events if there is about one per token,
