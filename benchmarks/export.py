@@ -1,4 +1,4 @@
-"""What exporting costs: CPU for each record, memory, and the delay that a scrape or an export adds to a stream.
+"""What exporting costs: CPU for each record, memory, and the delay that it adds to a stream.
 
 python -m benchmarks.export [records] [memory] [delay]
 """
