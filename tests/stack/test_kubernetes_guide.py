@@ -5,6 +5,7 @@ import json
 import math
 import re
 import shlex
+import urllib.error
 
 import aiohttp
 import pytest
@@ -12,8 +13,10 @@ import yaml
 
 from tests.support.cluster import custom_kind, model_schemas, running_cluster
 from tests.support.gated import chat_request, gated_provider
-from tests.support.pods import CHART, IMAGE, MANIFESTS, ROOT
-from tests.support.process import running_proxy, wait_for
+from tests.support.local_pod import LocalPod
+from tests.support.otlp import running_collector
+from tests.support.pods import CHART, IMAGE, MANIFESTS, ROOT, InjectedPod, pod
+from tests.support.process import fetch, free_port, running_proxy, wait_for
 from tests.support.prometheus import running_prometheus
 
 GUIDE = (ROOT / "docs/kubernetes.md").read_text(encoding="utf-8")
@@ -46,7 +49,22 @@ def labels_of(cluster, kind):
     return [each["metadata"]["labels"] for each in found]
 
 
-def test_the_shortest_path_suits_whatever_prometheus_the_cluster_has(cluster):
+def check_that_records_arrive(webhook_arguments, folder):
+    """Runs a sidecar with the webhook's OTLP flags, with a real receiver in the place of the Collector."""
+    endpoint, switch = (each for each in webhook_arguments if each.startswith("--otlp"))
+    assert endpoint == "--otlp-endpoint=http://collector.monitoring:4318"
+    with running_collector(folder, "logs") as collector:
+        flags = f"--route=closed=http://127.0.0.1:{free_port()}", f"--otlp-endpoint={collector.http_endpoint}"
+        ports = f"--port={(port := free_port())}", f"--admin-port={free_port()}"
+        with LocalPod(InjectedPod([pod()], *flags, *ports, switch).spec, folder).running() as running:
+            with pytest.raises(urllib.error.HTTPError, match="502") as failure:
+                fetch(f"http://127.0.0.1:{port}/closed/v1/models")
+            failure.value.close()
+            [record] = running.records(1)
+            wait_for(lambda: record["time"] in collector.output(), what="the record")
+
+
+def test_the_shortest_path_suits_whatever_prometheus_the_cluster_has(cluster, tmp_path):
     assert step(README, "helm install") == step(GUIDE, "helm install")
     assert "WARNING: no Prometheus" in cluster.helm(*step(GUIDE, "helm install"))
     cluster.helm("uninstall", "tokentach", "-n", "monitoring")
@@ -77,6 +95,12 @@ def test_the_shortest_path_suits_whatever_prometheus_the_cluster_has(cluster):
     )
     labels = cluster.kubectl("get", "deployment/chat", "-o=jsonpath={.spec.template.metadata.labels}")
     assert json.loads(selector).items() <= json.loads(labels).items()
+
+    cluster.helm(*step(GUIDE, "helm upgrade"))
+    webhook = cluster.kubectl(
+        "get", "deployment/tokentach-webhook", "-n", "monitoring", "-o=jsonpath={..args}"
+    )
+    check_that_records_arrive(json.loads(webhook), tmp_path)
 
     upgrade = "upgrade", "tokentach", CHART, "-n", "monitoring", "--reset-then-reuse-values"
     shared = yaml.safe_load(re.search(r"```yaml\n(proxy:.*?)```", GUIDE, re.DOTALL)[1])
