@@ -35,6 +35,7 @@ ALTER TABLE tokentach_requests
     ADD COLUMN IF NOT EXISTS stream Nullable(Bool),
     ADD COLUMN IF NOT EXISTS tools Nullable(Bool),
     ADD COLUMN IF NOT EXISTS retry Nullable(Bool),
+    ADD COLUMN IF NOT EXISTS unmarked_retry Nullable(Bool),
     ADD COLUMN IF NOT EXISTS resent Nullable(Bool),
     ADD COLUMN IF NOT EXISTS reasoning LowCardinality(Nullable(String)),
     ADD COLUMN IF NOT EXISTS status Nullable(Int64),
@@ -117,6 +118,7 @@ WITH JSONExtract(Body, 'Tuple(
     stream Nullable(Bool),
     tools Nullable(Bool),
     retry Nullable(Bool),
+    unmarked_retry Nullable(Bool),
     resent Nullable(Bool),
     reasoning Nullable(String),
     status Nullable(Int64),
@@ -196,6 +198,7 @@ SELECT
     parsed.stream AS stream,
     parsed.tools AS tools,
     parsed.retry AS retry,
+    parsed.unmarked_retry AS unmarked_retry,
     parsed.resent AS resent,
     parsed.reasoning AS reasoning,
     parsed.status AS status,
@@ -255,8 +258,8 @@ WHERE position(Body, '"v"') > 0 AND v > 0 AND toYear(time) > 1970
     AND (route IS NOT NULL OR outcome IS NOT NULL OR request_model IS NOT NULL OR ttft_s IS NOT NULL OR duration_s IS NOT NULL);
 
 -- The view sees only new logs. This copies the records that the table still lacks.
-INSERT INTO tokentach_requests (v, time, instance, workload, namespace, route, provider, region, upstream, backend, conditions, labels, operation, dialect, transport, request_model, response_model, service_tier, speed_mode, request_stream, stream, tools, retry, resent, reasoning, status, outcome, error_type, unanswered, stalled, finish_reasons, input_tokens, cached_input_tokens, cache_write_input_tokens, cache_miss_reason, cache_missed_tokens, output_tokens, reasoning_tokens, billed_input_tokens, billed_cached_input_tokens, billed_cache_write_input_tokens, billed_output_tokens, answer_chars, audio_s, input_estimated, output_estimated, speed_estimated, connect_s, first_byte_s, first_chunk_s, first_output_s, ttft_s, first_answer_s, first_audio_s, duration_s, longest_stall_s, longest_stall_at_s, lag_s, server_queue_s, server_prefill_s, server_load_s, output_tps, e2e_tps, chars_per_s, audio_speed, speed_skipped, chunks, objective_met, in_flight, rate_limit_remaining, cost, cache_miss_price, request_id, response_id, trace_id, session_id, fingerprint)
-SELECT v, time, instance, workload, namespace, route, provider, region, upstream, backend, conditions, labels, operation, dialect, transport, request_model, response_model, service_tier, speed_mode, request_stream, stream, tools, retry, resent, reasoning, status, outcome, error_type, unanswered, stalled, finish_reasons, input_tokens, cached_input_tokens, cache_write_input_tokens, cache_miss_reason, cache_missed_tokens, output_tokens, reasoning_tokens, billed_input_tokens, billed_cached_input_tokens, billed_cache_write_input_tokens, billed_output_tokens, answer_chars, audio_s, input_estimated, output_estimated, speed_estimated, connect_s, first_byte_s, first_chunk_s, first_output_s, ttft_s, first_answer_s, first_audio_s, duration_s, longest_stall_s, longest_stall_at_s, lag_s, server_queue_s, server_prefill_s, server_load_s, output_tps, e2e_tps, chars_per_s, audio_speed, speed_skipped, chunks, objective_met, in_flight, rate_limit_remaining, cost, cache_miss_price, request_id, response_id, trace_id, session_id, fingerprint FROM (
+INSERT INTO tokentach_requests (v, time, instance, workload, namespace, route, provider, region, upstream, backend, conditions, labels, operation, dialect, transport, request_model, response_model, service_tier, speed_mode, request_stream, stream, tools, retry, unmarked_retry, resent, reasoning, status, outcome, error_type, unanswered, stalled, finish_reasons, input_tokens, cached_input_tokens, cache_write_input_tokens, cache_miss_reason, cache_missed_tokens, output_tokens, reasoning_tokens, billed_input_tokens, billed_cached_input_tokens, billed_cache_write_input_tokens, billed_output_tokens, answer_chars, audio_s, input_estimated, output_estimated, speed_estimated, connect_s, first_byte_s, first_chunk_s, first_output_s, ttft_s, first_answer_s, first_audio_s, duration_s, longest_stall_s, longest_stall_at_s, lag_s, server_queue_s, server_prefill_s, server_load_s, output_tps, e2e_tps, chars_per_s, audio_speed, speed_skipped, chunks, objective_met, in_flight, rate_limit_remaining, cost, cache_miss_price, request_id, response_id, trace_id, session_id, fingerprint)
+SELECT v, time, instance, workload, namespace, route, provider, region, upstream, backend, conditions, labels, operation, dialect, transport, request_model, response_model, service_tier, speed_mode, request_stream, stream, tools, retry, unmarked_retry, resent, reasoning, status, outcome, error_type, unanswered, stalled, finish_reasons, input_tokens, cached_input_tokens, cache_write_input_tokens, cache_miss_reason, cache_missed_tokens, output_tokens, reasoning_tokens, billed_input_tokens, billed_cached_input_tokens, billed_cache_write_input_tokens, billed_output_tokens, answer_chars, audio_s, input_estimated, output_estimated, speed_estimated, connect_s, first_byte_s, first_chunk_s, first_output_s, ttft_s, first_answer_s, first_audio_s, duration_s, longest_stall_s, longest_stall_at_s, lag_s, server_queue_s, server_prefill_s, server_load_s, output_tps, e2e_tps, chars_per_s, audio_speed, speed_skipped, chunks, objective_met, in_flight, rate_limit_remaining, cost, cache_miss_price, request_id, response_id, trace_id, session_id, fingerprint FROM (
 WITH JSONExtract(Body, 'Tuple(
     v UInt32,
     time String,
@@ -281,6 +284,7 @@ WITH JSONExtract(Body, 'Tuple(
     stream Nullable(Bool),
     tools Nullable(Bool),
     retry Nullable(Bool),
+    unmarked_retry Nullable(Bool),
     resent Nullable(Bool),
     reasoning Nullable(String),
     status Nullable(Int64),
@@ -360,6 +364,7 @@ SELECT
     parsed.stream AS stream,
     parsed.tools AS tools,
     parsed.retry AS retry,
+    parsed.unmarked_retry AS unmarked_retry,
     parsed.resent AS resent,
     parsed.reasoning AS reasoning,
     parsed.status AS status,

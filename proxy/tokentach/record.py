@@ -97,6 +97,7 @@ class Record(msgspec.Struct, kw_only=True):
     stream: bool = False
     tools: bool | None = None
     retry: bool = False
+    unmarked_retry: bool = False  # it repeats a failed call, though its client does not say so
     resent: bool = False
     reasoning: Reasoning | None = None
 

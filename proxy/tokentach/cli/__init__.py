@@ -9,7 +9,18 @@ from tokentach import __version__
 from tokentach.errors import UserError
 
 # Each is a module here that defines a command of the same name.
-_COMMANDS: Final = ("serve", "check", "demo", "report", "compare", "inject", "webhook", "trust", "vocabulary")
+_COMMANDS: Final = (
+    "serve",
+    "check",
+    "demo",
+    "report",
+    "tasks",
+    "compare",
+    "inject",
+    "webhook",
+    "trust",
+    "vocabulary",
+)
 
 
 class _LazyGroup(click.Group):

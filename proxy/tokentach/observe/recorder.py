@@ -167,10 +167,12 @@ class Recorder:
             self._report("export", error)
         record.trace_id = f"{span.trace_id:032x}" if span else None
         try:
-            conversation = self._tasks.add(record)
+            step = self._tasks.add(record)
         except Exception as error:
-            conversation = None
+            step = None
             self._report("export", error)
+        record.unmarked_retry = bool(step and step.retry and not record.retry)
+        conversation = step.conversation if step else None
         upstream = route.upstream if route else None
         finished = Finished(
             record, opened.started_ns, upstream, span, opened.gaps, opened.tokens_counted_live, conversation

@@ -24,6 +24,7 @@ from tokentach.records.lines import (
     pod_in_prefix,
     recover,
 )
+from tokentach.records.retries import request_keys
 from tokentach.records.table import NUMBERS, Floats, Ints, Requests, Traits, unknown
 
 _LEFT_AS_JSON: Final = {name for name, field in FIELDS.items() if field.role == "trait" and field.items}
@@ -100,11 +101,14 @@ class Collector:
         fields["rate_limit_remaining"] = [
             each[name] if each else None for each, name in zip(limits, names, strict=True)
         ]
+        if True in (unmarked := fields["unmarked_retry"]):  # no reader cares who found a retry
+            fields["retry"] = [found or said for found, said in zip(unmarked, fields["retry"], strict=True)]
         identifiers = encode_identifiers(fields, conversations=self.conversations)
         columns = {name: _column(fields[name]) for name in NUMBERS} | {
             "time": np.fromiter(map(datetime.timestamp, fields["time"]), float, count),
             "id": np.fromiter(map(zlib.crc32, identifiers), float, count),
             "source": np.full(count, float(self.source)),
+            "request": request_keys(fields["fingerprint"]),
         }
         columns["id"][columns["id"] == zlib.crc32(ANONYMOUS)] = np.nan
         if self.conversations:

@@ -36,8 +36,8 @@ class Log:
         assert table is not None
         templates = list(map(_template, table.kinds))
         names = [name for name in NUMBERS if FIELDS[name].type is not dict and not is_unknown(table[name])]
-        # The table is sorted again, because a command may have reordered it since.
-        order = np.argsort(table["time"], kind="stable")
+        # A command may have reordered the table since. Within one millisecond, the log's own order holds.
+        order = np.lexsort((table["stored_at"], table["time"]))
         for start in range(0, len(order), _ROWS_AT_ONCE):
             rows = order[start : start + _ROWS_AT_ONCE]
             times = map(format_time, table["time"][rows].tolist())

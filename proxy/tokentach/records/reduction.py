@@ -16,6 +16,7 @@ from tokentach.records.coverage import check_coverage
 from tokentach.records.duplicates import Duplicates, as_draws, content_hashes, mixed
 from tokentach.records.identifiers import IdentifierStore
 from tokentach.records.log import Log, sampled_log, whole_log
+from tokentach.records.retries import mark_retries
 from tokentach.records.sampling import Strata
 from tokentach.records.selection import Selection
 from tokentach.records.table import NUMBERS, Mask, Requests, unknown
@@ -132,4 +133,7 @@ class Reduction:
         )
         # Requests that started together go by their draws, so that the source's order changes nothing.
         requests.keep(np.lexsort((requests["draw"], requests["time"])))
+        keys = requests.columns.pop("request", unknown(0))
+        if not self._sampling:
+            mark_retries(requests, keys)
         return requests.rows(slice(None))

@@ -1,5 +1,6 @@
 """Finds the calls that repeat a failed one, whether or not their client marks them."""
 
+from collections.abc import Hashable
 from typing import Final, Generic, TypeVar
 
 _T = TypeVar("_T")
@@ -21,25 +22,27 @@ class Retries(Generic[_T]):
     """
 
     def __init__(self) -> None:
-        self._failed: dict[str, list[tuple[float, _T]]] = {}
-        self._failed_before: dict[str, list[tuple[float, _T]]] = {}
-        self._answers: dict[str, int] = {}
-        self._answers_before: dict[str, int] = {}
+        self._failed: dict[Hashable, list[tuple[float, _T]]] = {}
+        self._failed_before: dict[Hashable, list[tuple[float, _T]]] = {}
+        self._answers: dict[Hashable, int] = {}
+        self._answers_before: dict[Hashable, int] = {}
         self._remembered = 0
         self._forget_at = float("-inf")
 
-    def note_answer(self, request: str, end: float) -> None:
+    def note_answer(self, request: Hashable, end: float) -> None:
         self._make_room(end)
         self._answers[request] = self._answers.get(request, 0) + 1
 
-    def note_failure(self, request: str, start: float, end: float, *, caller_left: bool, value: _T) -> None:
+    def note_failure(
+        self, request: Hashable, start: float, end: float, *, caller_left: bool, value: _T
+    ) -> None:
         self._make_room(end)
         earliest_retry = end - (_CLOSE_SEEN_LATE_S if caller_left else _TIME_RESOLUTION_S)
         alike = self._failed.setdefault(request, [])
         alike.append((max(earliest_retry, (start + end) / 2 - _TIME_RESOLUTION_S), value))
         del alike[:-_MAX_FAILURES_ALIKE]
 
-    def take(self, request: str, start: float, *, marked: bool, first_attempt: bool) -> _T | None:
+    def take(self, request: Hashable, start: float, *, marked: bool, first_attempt: bool) -> _T | None:
         """The value of the failure that this call repeats, if any. A failure is repeated only once."""
         if request not in self._failed and request not in self._failed_before:
             return None

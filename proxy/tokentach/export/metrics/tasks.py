@@ -8,7 +8,7 @@ from tokentach.export.metrics.model_series import ModelSeries
 from tokentach.export.metrics.store import Scope
 from tokentach.record import Record
 from tokentach.tasks.linker import Linker
-from tokentach.tasks.task import MISS_CAUSES, PARTS, Task
+from tokentach.tasks.task import MISS_CAUSES, PARTS, Step, Task
 
 _CAPACITY: Final = 2_000  # at about 2 kB for a conversation, and 0.4 kB for a call of an unfinished task
 
@@ -23,8 +23,8 @@ class TaskMetrics:
         self._with_cache_counts: set[ModelSeries] = set()
         self._saw_a_stray_at = float("-inf")
 
-    def add(self, record: Record) -> str | None:
-        """Returns the call's conversation, if it has one."""
+    def add(self, record: Record) -> Step | None:
+        """None for a call that has no fingerprint."""
         if record.fingerprint is None:
             return None
         step = self._linker.add(record)
@@ -39,7 +39,7 @@ class TaskMetrics:
                     series(CACHE_MISSED_TOKENS, cause=cause)
             if step.missed_tokens and step.miss_cause:
                 series(CACHE_MISSED_TOKENS, cause=step.miss_cause).value += step.missed_tokens
-        return step.conversation
+        return step
 
     def expire(self, now: float) -> None:
         """`now` is a Unix time."""

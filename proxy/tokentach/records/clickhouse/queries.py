@@ -17,7 +17,7 @@ _LONGEST_REQUEST_S: Final = 86_400
 _CLOCK_ERROR_S: Final = 600
 
 _GENERATES: Final = f"(ifNull(operation, 'chat') IN {GENERATION_OPERATIONS})"
-_FIRST_ATTEMPT: Final = f"{_GENERATES} AND NOT ifNull(retry, false)"
+_FIRST_ATTEMPT: Final = f"{_GENERATES} AND NOT (ifNull(retry, false) OR ifNull(unmarked_retry, false))"
 _SUCCEEDED: Final = "if(ifNull(outcome, '') != '', outcome = 'ok', ifNull(status, 200) < 400)"
 _ROUTE: Final = "coalesce(nullIf(route, ''), 'unknown')"
 _MODEL: Final = "coalesce(nullIf(request_model, ''), nullIf(response_model, ''), 'unknown')"
