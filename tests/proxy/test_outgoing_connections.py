@@ -1,4 +1,4 @@
-"""Routes, AWS's credentials and the vocabulary's download find their egress proxy and their trust alike."""
+"""Routes, exporters, AWS's credentials and the vocabulary's download find their proxy and trust alike."""
 
 import asyncio
 import os
@@ -9,7 +9,9 @@ import pytest
 
 from tests.support.process import run_tokentach
 from tests.support.upstream import Upstream, call
+from tokentach.config.otlp import read_otlp
 from tokentach.errors import UserError
+from tokentach.export.otel.exporter import Exporter
 from tokentach.kubernetes.webhook.generated_certificate import GeneratedCertificate
 from tokentach.observe.vocabulary import download
 
@@ -113,3 +115,14 @@ def test_the_webhook_reaches_an_api_server_with_a_homemade_authority(homemade):
     server = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(homemade.port)}
     with pytest.raises(UserError, match="status 404"):
         asyncio.run(GeneratedCertificate("tokentach", "webhook.example", homemade.folder, server).refresh())
+
+
+@pytest.mark.parametrize(("host", "lost"), [("127.0.0.1", 0), ("localhost", 1)])
+def test_a_collector_may_have_a_homemade_authority_but_not_another_name(homemade, host, lost):
+    homemade.script = lambda served: served.reply()
+    variables = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"https://{host}:{homemade.port}",
+        "OTEL_EXPORTER_OTLP_CERTIFICATE": str(homemade.folder / "ca.crt"),
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "500" if lost else "10000",
+    }
+    assert Exporter(read_otlp(variables).traces.destination).send([], 1) == lost

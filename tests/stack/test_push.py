@@ -166,10 +166,10 @@ def test_a_failing_collector_costs_no_traffic_and_its_losses_are_counted(upstrea
         upstream.script = lambda served: served.stream([chat("Hello"), chat_end(1)])
         with running_proxy(tmp_path, "--upstream", upstream.url, config=config, env=env) as proxy:
             assert [ask(proxy) for _ in range(20)] == [200] * 20
+            # A dripping answer never times out, so one batch stays under way, with a full queue behind it.
+            lost = 20 - 2 * 4 if fault == "slow" else 20
             for what in ("span", "log_record"):
-                wait_for(
-                    lambda what=what: proxy.metric("dropped_total", what=what) == 20, what=f"20 of {what}"
-                )
+                wait_for(lambda what=what: lost <= proxy.metric("dropped_total", what=what) <= 20, what=what)
             wait_for(lambda: proxy.metric("dropped_total", what="metric_push") >= 2)
             assert (proxy.stop(10), len(proxy.records(20, outcome="ok"))) == (0, 20)
 
