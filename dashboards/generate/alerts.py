@@ -2,28 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dashboards.generate import figures
 from dashboards.generate import series as s
-from dashboards.generate.promql import BY_POD, Period, Source, labelled
+from dashboards.generate.figures import BY_WORKLOAD_MODEL, FEWEST_HARMED
+from dashboards.generate.promql import BY_POD, Period, Source, added
 
 RUNBOOK = "docs/alerts.md"
 
-# `namespace` and `workload` are absent outside Kubernetes; the rules work without them.
-_BY_ROUTE = "namespace, workload, route"
-_BY_MODEL = f"{_BY_ROUTE}, model"
 _BY_POD = f"namespace, workload, {BY_POD}"
 
 _MODEL = "{{ $labels.model }} on route {{ $labels.route }}"
 _POD = "{{ or $labels.pod $labels.instance }}"
+_ROUTE = "route {{ $labels.route }}"
 _PERCENT = "{{ $value | humanizePercentage }}"
 _ONE_DECIMAL = '{{ printf "%.1f" $value }}'
 
 # Fewer than these say too little about a provider.
 _FEWEST_STREAMS = 25
-_FEWEST_BAD_REQUESTS = 3
 _FEWEST_MISSES = 10
+_FEWEST_LOSSES = 5
+
+# A percentile past its threshold raises no alert while at most this share of streams is slow by the proxy's
+# judgement. The chart makes it negative for a threshold that the user has set.
+SLOW_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,6 @@ class Alert:
         }
 
 
-def _added(by: str, one: str, other: str) -> str:
-    """Unlike `+`, it keeps a group that only one of the terms has."""
-    return f"sum by ({by}) ({one}\nor {labelled(other, 'term', '2')})"
-
-
 class Alerts:
     """`thresholds` holds numbers, or the placeholders that the chart fills in."""
 
@@ -64,61 +63,71 @@ class Alerts:
         self._thresholds = thresholds
 
     def rules(self, runbook_url: str) -> dict[str, Any]:
-        alerts = [*self._failures(), *self._slowness(), self._budget(), self._rate_limit(), *self._proxy()]
+        alerts = [*self._failures(), *self._slowness(), self._budget(), self._rate_limit()]
+        alerts += [*self._proxy(), *self._unmeasured()]
         return {"groups": [{"name": "tokentach", "rules": [alert.rule(runbook_url) for alert in alerts]}]}
 
     def _last(self, minutes: int) -> Period:
         return Period(str(minutes * 60), self._native, filters={})
 
     def _failures(self) -> list[Alert]:
-        five, ten = self._last(5), self._last(10)
-        unanswered = five.count(s.UNANSWERED_WAIT, _BY_ROUTE)
-        finished = f"{five.total(s.GENERATIONS, _BY_ROUTE)} or 0 * {figures.overdue(five, _BY_ROUTE)}"
-        good = f"clamp_min({_added(_BY_ROUTE, finished, f'-{unanswered}')}, 0)"
-        bad = _added(_BY_ROUTE, figures.hanging(five, _BY_ROUTE), unanswered)
-        failed = f"({ten.total(s.FAILED_OR_UNANSWERED, _BY_ROUTE)} >= {_FEWEST_BAD_REQUESTS})"
+        def over(threshold: str, minutes: int, *harms: figures.Harm, at_least: int = FEWEST_HARMED) -> str:
+            share = figures.worst(self._last(minutes), *harms, at_least=at_least)
+            return f"{share} > {self._thresholds[threshold]}"
+
+        errors = partial(over, "errorRatio")
         return [
             Alert(
                 "TokentachProviderNotAnswering",
-                # This is bad / (bad + good), with the long expression for `bad` written only once.
-                f"1 / (1 + {good}\n/ ({bad} >= {_FEWEST_BAD_REQUESTS}))"
-                f"\n> {self._thresholds['unansweredRatio']}",
-                "1m",
+                over("unansweredRatio", 5, figures.UNANSWERED),
+                "0m",
                 "critical",
                 "Requests hang, or end without an answer.",
-                f"{_PERCENT} of recent requests on route {{{{ $labels.route }}}} hang or were unanswered.",
+                f"{_PERCENT} of a model's recent requests on {_ROUTE} hang or were unanswered.",
             ),
-            # By route, because a model that has never had a reply is labelled `other`.
+            Alert(
+                "TokentachStreamsFrozen",
+                over("stallRatio", 5, figures.FROZEN),
+                "0m",
+                "critical",
+                "Streams stop in mid-answer.",
+                f"{_PERCENT} of a model's recent requests on {_ROUTE} have gone silent or ended so.",
+            ),
+            # The long window is for routes with too few requests to fail several times in 5 minutes.
             Alert(
                 "TokentachErrors",
-                f"{failed}\n/ {ten.total(s.REQUESTS, _BY_ROUTE)}\n> {self._thresholds['errorRatio']}",
-                "5m",
+                f"{errors(5, *figures.ERRORS)}\nor {errors(30, *figures.ERRORS)}"
+                f"\nand {errors(10, *figures.ERRORS, at_least=0)}",
+                "0m",
                 "critical",
                 "Requests to a provider are failing.",
-                f"{_PERCENT} of requests on route {{{{ $labels.route }}}} failed in 10 minutes.",
+                f"{_PERCENT} of recent requests on {_ROUTE}, or to one of its models, failed.",
             ),
         ]
 
-    def _percentile(self, quantile: float, histogram: Source, bad: str, good: str) -> str:
+    def _percentile(self, quantile: float, histogram: Source, threshold: str, bad: str, good: str) -> str:
         """Over 30 minutes, so that a request a minute is enough. It ends when the last 10 are healthy."""
-        long, short = self._last(30), self._last(10)
+        long, short, by = self._last(30), self._last(10), BY_WORKLOAD_MODEL
+        limit = self._thresholds[threshold]
+        # A failure misses the objective too, and says nothing about speed.
+        failed = long.total(s.PROVIDERS_FAILURES.where('reason!="unanswered"'), by)
+        slow = f"clamp_min({added(by, long.total(s.OBJECTIVE_MISSED, by), f'-{failed}')}, 0)"
         return (
-            f"{long.quantile(quantile, histogram, _BY_MODEL)} {bad}"
-            f"\nand {long.total(histogram, _BY_MODEL)} >= {_FEWEST_STREAMS}"
-            f"\nunless {short.quantile(quantile, histogram, _BY_MODEL)} {good}"
+            f"{long.quantile(quantile, histogram, by)} {bad} {limit}"
+            f"\nand {long.total(histogram, by)} >= {_FEWEST_STREAMS}"
+            f"\nunless {short.quantile(quantile, histogram, by)} {good} {limit}"
+            f"\nunless {slow}\n<= {self._thresholds[f'{threshold}SlowShare']} * {long.total(histogram, by)}"
         )
 
     def _slowness(self) -> list[Alert]:
-        wait, speed, stall = (
-            self._thresholds[name] for name in ("firstTokenSeconds", "outputTokensPerSecond", "stallSeconds")
-        )
+        stall = self._thresholds["stallSeconds"]
         period = self._last(15)
-        stalled = f"({period.share_above(stall, s.LONGEST_STALL, _BY_MODEL)})"
-        streams = period.total(s.LONGEST_STALL, _BY_MODEL)
+        stalled = f"({period.share_above(stall, s.LONGEST_STALL, BY_WORKLOAD_MODEL)})"
+        streams = period.total(s.LONGEST_STALL, BY_WORKLOAD_MODEL)
         return [
             Alert(
                 "TokentachSlowFirstToken",
-                self._percentile(0.95, s.STREAM_WAITS, f"> {wait}", f"<= {wait}"),
+                self._percentile(0.95, s.STREAM_WAITS, "firstTokenSeconds", ">", "<="),
                 "10m",
                 "warning",
                 "Streams are slow to start.",
@@ -126,7 +135,7 @@ class Alerts:
             ),
             Alert(
                 "TokentachSlowGeneration",
-                self._percentile(0.05, s.OUTPUT_TPS, f"< {speed}", f">= {speed}"),
+                self._percentile(0.05, s.OUTPUT_TPS, "outputTokensPerSecond", "<", ">="),
                 "10m",
                 "warning",
                 "The slowest streams generate too slowly.",
@@ -136,10 +145,10 @@ class Alerts:
             Alert(
                 "TokentachStalls",
                 f"{stalled} > {self._thresholds['stallRatio']}"
-                f"\nand round({stalled} * {streams}) >= {_FEWEST_BAD_REQUESTS}",
+                f"\nand round({stalled} * {streams}) >= {FEWEST_HARMED}",
                 "10m",
                 "warning",
-                "Streams freeze in mid-answer.",
+                "Streams pause in mid-answer.",
                 f"{_PERCENT} of streams of {_MODEL} stalled for more than {stall} s in 15 minutes.",
             ),
         ]
@@ -147,16 +156,11 @@ class Alerts:
     def _budget(self) -> Alert:
         """A long window shows that the loss is large, and a short one that it is still going on."""
         allowed = f"{self._thresholds['burnRate']} * (1 - {self._thresholds['objectiveTarget']})"
-        hour = self._last(60)
-        long, short = (f"1 - {figures.objective_met(each, _BY_MODEL)}" for each in (hour, self._last(5)))
-        misses = _added(
-            _BY_MODEL,
-            hour.total(s.OBJECTIVE.where('met="false"'), _BY_MODEL),
-            figures.overdue(hour, _BY_MODEL),
-        )
+        long = figures.MISSED.share(self._last(60), _FEWEST_MISSES)
+        short = figures.MISSED.share(self._last(5))
         return Alert(
             "TokentachErrorBudgetBurn",
-            f"{long} > {allowed}\nand {short} > {allowed}\nand {misses} >= {_FEWEST_MISSES}",
+            f"{long} > {allowed}\nand {short} > {allowed}",
             "2m",
             "warning",
             "The objective's error budget is burning fast.",
@@ -165,7 +169,8 @@ class Alerts:
 
     def _rate_limit(self) -> Alert:
         """A mean, because a limit that refills each minute swings between full and empty."""
-        left = f"avg by ({_BY_MODEL}, limit) (avg_over_time({self._last(2).over(s.RATE_LIMIT_REMAINING)}))"
+        readings = self._last(2).over(s.RATE_LIMIT_REMAINING)
+        left = f"avg by ({BY_WORKLOAD_MODEL}, limit) (avg_over_time({readings}))"
         return Alert(
             "TokentachRateLimitNearlyUsed",
             f"{left}\n< {self._thresholds['rateLimitRemainingRatio']}",
@@ -204,5 +209,35 @@ class Alerts:
                 "warning",
                 "The proxy could not load its new configuration.",
                 f"{_POD} still runs its previous configuration, and will not start with the new one.",
+            ),
+        ]
+
+    def _unmeasured(self) -> list[Alert]:
+        period = self._last(10).roughly()
+        skipped = period.count(s.ADMISSIONS.where('result=~"skipped|error"'))
+        return [
+            Alert(
+                "TokentachMeasurementsLost",
+                f"{figures.lost_measurements(period, 'namespace, workload')} >= {_FEWEST_LOSSES}",
+                "1m",
+                "warning",
+                "The proxy is losing measurements, so its figures are incomplete.",
+                '{{ printf "%.0f" $value }} of the kind {{ $labels.what }} were lost in 10 minutes.',
+            ),
+            Alert(
+                "TokentachWebhookDown",
+                figures.webhook_down(),
+                "3m",
+                "warning",
+                "The webhook is down.",
+                "No replica of the webhook answers, so new pods start without the sidecar.",
+            ),
+            Alert(
+                "TokentachPodsNotInjected",
+                f"{skipped} > 0",
+                "0m",
+                "warning",
+                "Pods that asked for the sidecar started without it.",
+                "The webhook left {{ $value }} labelled pods unmeasured in 10 minutes.",
             ),
         ]

@@ -1,76 +1,89 @@
 """The figures that take several metrics. Dashboards and alerts share them, so they cannot disagree."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 from dashboards.generate import series as s
-from dashboards.generate.promql import BY_MODEL, BY_POD, Period, joined, or_zero, ratio
+from dashboards.generate.promql import BY_POD, Period, Source, added, labelled, ratio
+from tokentach.busy_hour import OUTPUT_TOKEN_WEIGHT
 
-HANG_SECONDS = 60
-# A model whose answers take this long on average is slow, and a wait of a minute is normal for it.
-_SLOW_MODEL_SECONDS = 30
-# One workload may ask a model for long reasoning, and another for quick answers.
-_BY_CALLER = f"workload, {BY_MODEL}"
-_OUTPUT_TOKEN_WEIGHT = 5
+# `namespace` and `workload` are absent outside Kubernetes; the queries work without them.
+BY_WORKLOAD_ROUTE = "namespace, workload, route"
+BY_WORKLOAD_MODEL = f"{BY_WORKLOAD_ROUTE}, model"
 
-
-def overdue(period: Period, by: str = "") -> str:
-    return f"sum by ({by}) ({s.OVERDUE.text(period.filters)})"
+# At 10 requests a minute, a healthy provider that fails 1 in 200 has three failures in 5 minutes most days.
+FEWEST_HARMED = 4
 
 
-def _slow_models(period: Period) -> str:
-    """The models for which a minute's wait is normal, judged by the last 10 minutes' answers.
+def _lasting(overdue: str, unfiltered: str) -> str:
+    """A proxy learns a model's usual wait from its first answers, and until then finds healthy ones overdue.
 
-    Without such answers, earlier ones decide, or every run of a batch job would begin as a hang. That ends
-    when the model has been overdue for those 10 minutes.
+    So a pod's overdue requests count once it has known the model for two minutes, and only if the model had
+    some a minute ago too.
     """
-    waits = (s.TTFT, s.UNSTREAMED_DURATION)
-    # The result only narrows another, so it does without most filters, which would double the text.
-    filters = {label: each for label, each in period.filters.items() if label == "namespace"}
-    recent = replace(period.roughly(), seconds="600", filters=filters).mean(waits, _BY_CALLER)
-    earlier = replace(period, seconds="3600", filters=filters).lifetime_mean(waits, _BY_CALLER)
-    long_overdue = f"{s.OVERDUE.text(filters)} offset 10m > 0"
-    return f"({recent}\nor {earlier} unless on ({_BY_CALLER}) {long_overdue}) > {_SLOW_MODEL_SECONDS}"
-
-
-def hanging(period: Period, by: str = "") -> str:
-    """A lower bound of the requests that have had no content for a minute. `by` must not hold `model`.
-
-    Being overdue is no sign of a hang: a model that reasons for 25 s is overdue for most of every request.
-    But if a pod has more overdue requests than it started in the last minute, the rest are older than that.
-    """
-    started = s.STARTED.where(s.GENERATION).text(period.filters)
-    # Five seconds more, or jitter in a scrape interval of 30 s could leave only one interval.
-    before = f"{s.STARTED.text({})} offset {HANG_SECONDS + 5}s"
-    # A new series, the usual case, scrapes that are over a minute apart, and a restart.
-    cases = (
-        f"{started} unless {before}",
-        f"({started} - {before}) > 0",
-        f"idelta({started}[5m]) >= 0",
-        started,
+    return (
+        f"({overdue} and {unfiltered} offset 2m\nand on ({BY_WORKLOAD_MODEL}) {unfiltered} offset 1m > 0"
+        f"\nunless on ({BY_POD}) {s.START_TIME.text({})} > time() - 120)"
     )
-    recent = "\nor ".join(cases)
-    waiting = f"{s.OVERDUE.text(period.filters)}\nunless on ({_BY_CALLER}) ({_slow_models(period)})"
-    each = joined(BY_POD, by if "route" in by else joined(by, "route"))
-    return f"sum by ({by}) (clamp_min(sum by ({each}) ({waiting})\n- sum by ({each}) ({recent}), 0))"
+
+
+@dataclass(frozen=True)
+class Harm:
+    """One way in which requests suffer, as the proxy judged them.
+
+    It is counted for each model of each workload, so that a busy, healthy one cannot hide another.
+    """
+
+    ended: Source
+    among: s.Selector = s.GENERATIONS
+    ongoing: s.Selector | None = None  # a gauge of those that are still in flight
+    by: str = BY_WORKLOAD_MODEL
+    once_lasting: bool = False  # the gauge counts as `_lasting` says
+
+    def _in_flight(self, period: Period) -> list[str]:
+        if self.ongoing is None:
+            return []
+        gauge = self.ongoing.text(period.filters)
+        return [_lasting(gauge, self.ongoing.text({})) if self.once_lasting else gauge]
+
+    def share(self, period: Period, at_least: int = 0) -> str:
+        def count(finished: Source) -> str:
+            return added(self.by, period.total(finished, self.by), *self._in_flight(period))
+
+        return f"clamp_max({ratio(f'{count(self.ended)} >= {at_least}', count(self.among))}, 1)"
+
+
+UNANSWERED = Harm(s.FAILED.where('reason=~"unanswered|timeout"'), ongoing=s.OVERDUE, once_lasting=True)
+FROZEN = Harm(s.FAILED.where('reason="stalled"'), ongoing=s.STALLED)
+MISSED = Harm(s.OBJECTIVE_MISSED, s.OBJECTIVE)
+# Callers' own mistakes count by route: a misspelt model fails every time, and is labelled `other`.
+ERRORS = (Harm(s.PROVIDERS_FAILURES, s.REQUESTS), Harm(s.FAILURES, s.REQUESTS, by=BY_WORKLOAD_ROUTE))
+
+
+def worst(period: Period, *harms: Harm, at_least: int = FEWEST_HARMED) -> str:
+    """For each route of each workload, the highest share that rests on `at_least` harmed requests."""
+    shares = "\nor ".join(harm.share(period, at_least) for harm in harms)
+    return f"max by ({BY_WORKLOAD_ROUTE}) ({shares})"
 
 
 def failure_share(period: Period, by: str = "") -> str:
-    """Of finished requests, those that failed or were unanswered."""
-    return period.share(s.FAILED_OR_UNANSWERED, s.REQUESTS, by)
+    """Of finished requests, those that failed, froze or were unanswered."""
+    return period.share(s.FAILURES, s.REQUESTS, by)
 
 
-def objective_met(period: Period, by: str = "") -> str:
-    """A stream that is overdue now has already missed, though it is not counted until it ends.
+def unpriced_share(period: Period, by: str = "") -> str:
+    return ratio(period.total(s.UNPRICED, by), period.total(s.PRICEABLE, by))
 
-    The objective is about streams, so the overdue requests of a mostly unstreamed model are left out.
-    """
-    streams, unstreamed = (
-        period.roughly().total(each, BY_MODEL) for each in (s.OBJECTIVE, s.UNSTREAMED_DURATION)
-    )
-    waiting = f"({s.OVERDUE.text(period.filters)}\nunless on ({BY_MODEL}) ({unstreamed} > {streams}))"
-    met = f"{period.total(s.OBJECTIVE_MET, by)} or 0 * {overdue(period, by)}"
-    judged = f"sum by ({by}) ({period.total(s.OBJECTIVE, by)} or {waiting})"
-    return ratio(met, judged)
+
+def lost_measurements(period: Period, by: str) -> str:
+    """Faults in measuring have a `stage`, which is shown as `what` was lost."""
+    faults = labelled(period.total(s.OBSERVER_ERRORS, f"{by}, stage"), "what", "measurement")
+    return f"sum by ({by}, what) ({faults}\nor {period.total(s.DROPPED, f'{by}, what')})"
+
+
+def webhook_down() -> str:
+    """It had a replica in the last day, and none answers now."""
+    up = s.WEBHOOK_UP.text({})
+    return f"(group(present_over_time({up}[1d])) unless group({up} == 1))"
 
 
 def tokens_per_reply(period: Period, tokens: s.Selector, by: str = "") -> str:
@@ -79,14 +92,15 @@ def tokens_per_reply(period: Period, tokens: s.Selector, by: str = "") -> str:
 
 
 def token_load_per_request(period: Period) -> str:
-    """Uncached input tokens, plus output tokens weighted by how much longer they keep a server busy.
+    """By route: uncached input tokens, plus output tokens weighted by how much longer they take a server.
 
     A mean, so that a request which was turned away or never answered can count as an average one.
     """
     embedding_models = f"present_over_time({period.over(s.EMBEDDINGS)})"
-    prompts = f"sum({period.total(s.INPUT_TOKENS, 'model')} unless on (model) {embedding_models})"
-    tokens = (
-        f"({prompts} or vector(0))\n- ({period.total(s.CACHED_INPUT_TOKENS)} or vector(0))"
-        f"\n+ {_OUTPUT_TOKEN_WEIGHT} * ({period.total(s.OUTPUT_TOKENS)} or vector(0))"
+    tokens = added(
+        "route",
+        f"{period.total(s.INPUT_TOKENS, 'route, model')} unless on (model) {embedding_models}",
+        f"-{period.total(s.CACHED_INPUT_TOKENS, 'route')}",
+        f"{OUTPUT_TOKEN_WEIGHT} * {period.total(s.OUTPUT_TOKENS, 'route')}",
     )
-    return or_zero(ratio(tokens, period.total(s.ACCEPTED)))
+    return ratio(tokens, period.total(s.ACCEPTED, "route"))

@@ -1,198 +1,159 @@
-"""Finds the route to show and its busy, quiet and slowest clock hour, as dashboard variables.
+"""Finds the busy and the quiet clock hour of every route and model, by the rule of `tokentach.busy_hour`.
 
-A subquery with a step of 1h is evaluated on the hour, so each of its points stands for the hour that
-ends there. The variables named `*_end` hold such a moment, or 0 when no hour qualifies.
+A subquery with a step of 1h is evaluated on the hour, so each of its points stands for the hour that ends
+there. PromQL's `@` takes one moment for all series, and routes have different hours. So a variable lists
+the chosen hours as `route;model;hour`, and a query keeps the points of a subquery that are in that list.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 from grafana_foundation_sdk.builders.dashboard import CustomVariable, QueryVariable, TextBoxVariable
 from grafana_foundation_sdk.models.dashboard import VariableOption, VariableSort
 
-from dashboards.generate import figures
+from dashboards.generate import figures, variables
 from dashboards.generate import series as s
 from dashboards.generate.promql import BY_MODEL, Period, labelled, only_if, or_zero
-from dashboards.generate.variables import (
-    computed,
-    computed_label,
-    from_query,
-    new_pod_list,
-    text_box,
-    with_new_pods,
-)
+from dashboards.generate.variables import computed, computed_pattern, from_query, text_box
+from tokentach.busy_hour import MIN_REQUESTS, OUTPUT_TOKEN_WEIGHT
 
 MINIMUM = "$min_requests"
 HOURS_OF_RANGE = "[${__range_s}s:1h]"
 IN_RANGE = "vector(time()) >= ${__from:date:seconds} + 3600"
+# The routes and models that have a row.
+MODELS = f"group by ({BY_MODEL}) (present_over_time({s.GENERATIONS.text()}[${{__range_s}}s]))"
 
-# A route has one provider, so that filter has done its work once the route is chosen.
-_SHOWN_ROUTE = {label: s.VARIABLE_FILTERS[label] for label in ("namespace", "workload", "model")} | {
-    "route": 'route="$shown_route"'
-}
-_HISTOGRAMS = (s.TTFT, s.DURATION, s.UNANSWERED_WAIT, s.OUTPUT_TPS)
-# Between routes, 10% of requests failing ranks with a threefold slowdown.
-_FAILURE_WEIGHT = 30
+_MODELS_OF_HOUR = f"group by ({BY_MODEL}) (present_over_time({s.GENERATIONS.text()}[1h]))"
+_SCRAPED = f"group by (route) (present_over_time({s.FIRST_ATTEMPTS.text()}[5m]))"
+# It looks far enough back to tell a new installation from a short time range.
+FIRST_SEEN = f"min_over_time(({_SCRAPED} * time())[${{looked_at}}s:5m] @ $range_end)"
 
 # A score and its hour's number since 1970 share one value, so one pass finds both an extreme and its hour.
 _SHIFT = "1e6"
 
 
-def _hour_with_highest(score: str) -> str:
-    """The end of that hour, or of the latest if several tie. `score` is a whole number from 0 to 1e8."""
-    ranked = f"({only_if(score, IN_RANGE)}) * {_SHIFT} + time() / 3600"
-    return f"max_over_time(({ranked}){HOURS_OF_RANGE}) % {_SHIFT} * 3600"
+def _keyed(expression: str) -> str:
+    return f'label_join({expression},"key",";","route","model","hour")'
 
 
-def _as_score(value: str) -> str:
-    return f"round(ln(1 + ({value})) * 1e6)"
+def matching(expression: str, pattern: str) -> str:
+    """The series whose label `key` matches. Only a selector can filter by a pattern directly."""
+    marked = f'label_replace({expression},"hit","1","key","{pattern}")'
+    return f"({marked}\nand on (hit) {labelled('vector(1)', 'hit', '1')})"
 
 
-def slowdown(hour: Period, by: str) -> str:
-    """The mean time of the slowest hour over that of the fastest, for the model where that is highest.
+@dataclass(frozen=True)
+class ChosenHour:
+    name: str  # of its variable
+    colour: str
 
-    Means, because percentiles would read every bucket of every route over the whole range.
-    """
-    times = (s.TTFT, s.DURATION, s.UNANSWERED_WAIT)
-    means = hour.roughly().mean(times, f"{BY_MODEL}, stream", MINIMUM)
-    hourly = f"({only_if(means, IN_RANGE)}){HOURS_OF_RANGE}"
-    return f"max by ({by}) (max_over_time({hourly})\n/ (min_over_time({hourly}) > 0))"
+    def only(self, hourly: str) -> str:
+        """For use on the hour: those series of `hourly` whose chosen hour has just ended."""
+        numbered = f'({hourly})\n* on () group_left (hour) count_values("hour", vector(time() / 3600))'
+        return f"max without (hour, key, hit) {matching(_keyed(numbered), f'${self.name}')}"
 
-
-def worst_failure_share(hour: Period, by: str) -> str:
-    hour = hour.roughly()
-    share = f"{hour.total(s.FAILED_OR_UNANSWERED, by)} / ({hour.total(s.REQUESTS, by)} >= {MINIMUM} > 0)"
-    return f"clamp_max(max_over_time(({only_if(share, IN_RANGE)}){HOURS_OF_RANGE}), 1)"
-
-
-def trouble(hour: Period, by: str) -> str:
-    """What routes, and a route's models, are ranked by. Among equals the busiest comes first."""
-    requests = replace(hour, seconds="${__range_s}").over(s.GENERATIONS)
-    terms = {
-        "slowdown": slowdown(hour, by),
-        "failures": f"{_FAILURE_WEIGHT} * {worst_failure_share(hour, by)}",
-        "requests": f"sum by ({by}) (max_over_time({requests})) / 1e12",
-    }
-    either = "\nor ".join(labelled(term, "term", name) for name, term in terms.items())
-    return f"max by ({by}) ({either})"
-
-
-class Hours:
-    """The periods that the comparison reads. All but `each_of_all_routes` are limited to the shown route."""
-
-    def __init__(self, native: bool) -> None:
-        self.each_of_all_routes = Period("3600", native)
-        self.each = replace(self.each_of_all_routes, filters=_SHOWN_ROUTE)
-        self.busy = with_new_pods(replace(self.each, end="$busy_end"), "new_busy")
-        self.quiet = with_new_pods(replace(self.each, end="$quiet_end"), "new_quiet")
-        # The slowest hour, unless it is one of those two.
-        self.third = with_new_pods(replace(self.each, end="$third_end"), "new_third")
-        self._range = replace(self.each, seconds="${__range_s}")
-        self._enough = f"{self.each.count(s.FIRST_ATTEMPTS)} >= {MINIMUM} > 0"
-
-    def token_load(self, hour: Period) -> str:
-        return f"{self._load_per_request(hour)} * {hour.count(s.FIRST_ATTEMPTS)}"
-
-    def _load_per_request(self, hour: Period) -> str:
-        """Of all models, since they may share a server."""
-        return figures.token_load_per_request(hour.of_all_models())
-
-    def variables(self) -> list[QueryVariable | TextBoxVariable | CustomVariable]:
-        started = replace(self.each_of_all_routes, seconds="${__range_s}").over(s.FIRST_ATTEMPTS)
-        by_route = trouble(self.each_of_all_routes, "route")
-        worst_route = f"topk(1, {by_route}) or on () topk(1, present_over_time({started}))"
-        return [
-            CustomVariable("busy_by_tokens")
-            .label("Busy by")
-            .description("Token load is uncached input tokens plus 5 times the output tokens.")
-            .values("Token load : 1, Requests : 0")
-            .current(VariableOption(text="Token load", value="1")),
-            text_box(
-                "min_requests",
-                "Minimum requests",
-                "30",
-                "A number: the fewest requests that an hour, or a percentile, may rest on.",
-            ),
-            computed_label("shown_route", worst_route, "route"),
-            computed_label("worst_model", f"topk(1, {trouble(self.each, BY_MODEL)})", "model"),
-            self._choice("busy_hour", "Busy hour", "Automatic is the hour with the most load."),
-            self._choice("quiet_hour", "Quiet hour", "Automatic is the whole hour with the fewest requests."),
-            *self._coverage_variables(),
-            computed("busy_end", f"vector($busy_hour) > 0 or {self._busiest()} or vector(0)"),
-            computed("quiet_end", f"vector($quiet_hour) > 0 or {self._quietest()} or vector(0)"),
-            *self._slowest_variables(),
-            *new_pod_list("new_busy", self.busy, _HISTOGRAMS),
-            *new_pod_list("new_quiet", self.quiet, _HISTOGRAMS),
-            *new_pod_list("new_third", self.third, _HISTOGRAMS),
-        ]
-
-    def _busiest(self) -> str:
-        # To the power of 0, every request weighs the same.
-        load = f"{self._load_per_request(self.each)} ^ $busy_by_tokens * ({self._enough})"
-        return _hour_with_highest(_as_score(load))
+    def value(self, hourly: str) -> str:
+        """It reads from the earliest chosen hour to the latest, which for one route is usually one hour."""
+        return f"last_over_time({self.only(hourly)}[${{{self.name}_span}}s:1h] @ ${self.name}_end)"
 
     @property
-    def _scraped(self) -> str:
-        return f"group(present_over_time({s.FIRST_ATTEMPTS.text(_SHOWN_ROUTE)}[5m]))"
+    def ends_now(self) -> str:
+        return self.only(_MODELS_OF_HOUR)
 
     @property
-    def _scraped_throughout(self) -> str:
-        return f"count_over_time({self._scraped}[3601s:5m]) >= bool 13"
+    def start(self) -> str:
+        return self.value(f"{_MODELS_OF_HOUR} * (time() - 3600)")
 
-    def _coverage_variables(self) -> list[QueryVariable]:
-        first_seen = f"min_over_time(({self._scraped} * time())[${{looked_at}}s:5m])"
-        usually_whole = f"avg_over_time(({self._scraped_throughout}){HOURS_OF_RANGE}) >= bool 0.5"
-        return [
-            # Far enough back to tell a new installation from a short time range.
-            computed("looked_at", "vector(${__range_s} + 3 * 3600)"),
-            computed("first_seen", or_zero(first_seen)),
-            computed("always_on", or_zero(usually_whole)),
-        ]
+    def variables(self, scores: str, taken: str = "") -> list[QueryVariable]:
+        """The hour with the highest score, a whole number up to 1e8, or the latest of those that tie.
 
-    def _quietest(self) -> str:
-        """An hour is quiet for the wrong reason if the proxies, or Prometheus, were down for part of it.
-
-        The pods of a CronJob are down for part of most hours, so there the rule does not apply.
+        An hour that the user chose comes first, unless it begins at `taken`.
         """
-        whole = f"({self._scraped_throughout}) >= $always_on"
-        eligible = f"{whole} and on () (vector(time()) != $busy_end >= $first_seen + 3300)"
-        return _hour_with_highest(only_if(f"1e8 - ({self._enough})", eligible))
-
-    def _slowest_variables(self) -> list[QueryVariable]:
-        """As in the report, streams decide unless they are under a quarter of the model's requests."""
-        filters = {**_SHOWN_ROUTE, "model": 'model="$worst_model"'}
-        whole_range = replace(self._range, filters=filters)
-        streams, unstreamed = (
-            or_zero(whole_range.total(each)) for each in (s.STREAM_WAITS, s.UNSTREAMED_WAITS)
-        )
-        hour = with_new_pods(replace(self.each, filters=filters), "new_pods")
-        by_streams, by_unstreamed = (
-            hour.quantile(0.95, each) for each in (s.STREAM_WAITS, s.UNSTREAMED_WAITS)
-        )
-        p95 = (
-            f"{only_if(by_streams, 'vector($streamed) == 1')}"
-            f"\nor {only_if(by_unstreamed, 'vector($streamed) == 0')}"
-        )
-        enough = f"{hour.count(s.GENERATIONS)} >= {MINIMUM}"
+        ranked = f"({only_if(scores, IN_RANGE)}) * {_SHIFT} + time() / 3600"
+        by_hand = f"{MODELS} * ${self.name}_hour / 3600 > 0"
+        by_hand += f" unless {taken} + 3600 == ${self.name}_hour" if taken else ""
+        hours = f"{by_hand} or max_over_time(({ranked}){HOURS_OF_RANGE}) % {_SHIFT}"
+        ends = f"max_over_time(({self.ends_now} * time()){HOURS_OF_RANGE})"
         return [
-            computed("streamed", f"3 * {streams} >= bool {unstreamed}"),
-            *new_pod_list("new_pods", whole_range, _HISTOGRAMS),
-            computed("slowest_end", or_zero(_hour_with_highest(only_if(_as_score(p95), enough)))),
-            computed("third_end", "vector($slowest_end) != $busy_end != $quiet_end or vector(0)"),
+            computed_pattern(self.name, _keyed(f'count_values by ({BY_MODEL}) ("hour", {hours})'), "key"),
+            computed(f"{self.name}_end", f"max({ends}) or vector($range_end)"),
+            computed(f"{self.name}_span", f"60 + {or_zero(f'${self.name}_end - min({ends})')}"),
         ]
 
-    def _choice(self, name: str, label: str, description: str) -> QueryVariable:
-        """The range's hours that had traffic. An entry's text is the hour's start, its value the end."""
-        start = "vector(time() - 3600)"
-        digits = f"year({start}) * 1e6 + month({start}) * 1e4 + day_of_month({start}) * 100 + hour({start})"
-        had_traffic = only_if(f"{self.each.count(s.FIRST_ATTEMPTS)} > 0", IN_RANGE)
-        one_series = f'count_values("hour", {only_if(digits, had_traffic)})'
-        hours = f"max_over_time(({one_series} * time()){HOURS_OF_RANGE})"
-        named = f'label_replace({hours}, "hour", "$1-$2-$3 $4:00 UTC", "hour", "(....)(..)(..)(..)")'
-        return (
-            from_query(name, f"query_result({labelled('vector(0)', 'hour', 'Automatic')} or {named})")
-            .label(label)
-            .description(description)
-            .regex(r'/hour="(?<text>[^"]+)"\} (?<value>\d+) /')
-            .sort(VariableSort.ALPHABETICAL_DESC)
-            .current(VariableOption(text="Automatic", value="0"))
+
+QUIET = ChosenHour("quiet", "blue")
+BUSY = ChosenHour("busy", "orange")
+
+
+def each_hour(native: bool) -> Period:
+    return Period("3600", native, small_pods=variables.SMALL_PODS)
+
+
+def _for_each_model(hour: Period, of_route: str) -> str:
+    enough = f"group by ({BY_MODEL}) ({hour.count(s.GENERATIONS, BY_MODEL)} >= {MINIMUM} > 0)"
+    return f"{enough}\n* on (route) group_left () ({of_route})"
+
+
+def _busy_scores(hour: Period) -> str:
+    starts = f"({hour.count(s.FIRST_ATTEMPTS, 'route')} >= {MINIMUM} > 0)"
+    tokens = f"{figures.token_load_per_request(hour.of_all_models())} * {starts}"
+    load = f"{only_if(tokens, 'vector($busy_by_tokens) == 1')} or {starts}"
+    return _for_each_model(hour, f"round(ln(1 + ({load})) * 1e6)")
+
+
+def _quiet_scores(hour: Period) -> str:
+    """An hour is quiet for the wrong reason if the provider, the proxies or Prometheus were down in it.
+
+    The pods of a CronJob are down for part of most hours, so there an hour need not be scraped throughout.
+    """
+    throughout = f"(count_over_time({_SCRAPED}[3601s:5m]) >= bool 13)"
+    always_on = f"(avg_over_time({throughout}{HOURS_OF_RANGE} @ $range_end) >= bool 0.5)"
+    whole = f"{throughout} >= {always_on} and {FIRST_SEEN} <= time() - 3300"
+    fewest = f"1e8 - ({hour.count(s.FIRST_ATTEMPTS, 'route')} >= {MINIMUM} > 0) and {whole}"
+    answered = f"{hour.count(s.ANSWERED, BY_MODEL)} >= {MINIMUM} / 2"
+    return f"{_for_each_model(hour, fewest)} and {answered} unless {BUSY.ends_now}"
+
+
+def _choice(hour: Period, chosen: ChosenHour, description: str) -> QueryVariable:
+    """The range's hours that had traffic. An entry's text is the hour's start, its value the end."""
+    start = "vector(time() - 3600)"
+    digits = f"year({start}) * 1e6 + month({start}) * 1e4 + day_of_month({start}) * 100 + hour({start})"
+    had_traffic = only_if(f"{hour.count(s.FIRST_ATTEMPTS)} > 0", IN_RANGE)
+    one_series = f'count_values("hour", {only_if(digits, had_traffic)})'
+    hours = f"max_over_time(({one_series} * time()){HOURS_OF_RANGE})"
+    named = f'label_replace({hours}, "hour", "$1-$2-$3 $4:00 UTC", "hour", "(....)(..)(..)(..)")'
+    automatic = labelled("vector(0)", "hour", "Automatic")
+    return (
+        from_query(f"{chosen.name}_hour", f"query_result({automatic} or {named})")
+        .label(f"{chosen.name.capitalize()} hour")
+        .description(description)
+        .regex(r'/hour="(?<text>[^"]+)"\} (?<value>\d+) /')
+        .sort(VariableSort.ALPHABETICAL_DESC)
+        .current(VariableOption(text="Automatic", value="0"))
+    )
+
+
+def all_variables(native: bool) -> list[QueryVariable | TextBoxVariable | CustomVariable]:
+    hour = each_hour(native)
+    return [
+        CustomVariable("busy_by_tokens")
+        .label("Busy by")
+        .description(
+            f"Token load is uncached input tokens plus {OUTPUT_TOKEN_WEIGHT} times the output tokens."
         )
+        .values("Requests : 0, Token load : 1")
+        .current(VariableOption(text="Requests", value="0")),
+        text_box(
+            "min_requests",
+            "Minimum requests",
+            str(MIN_REQUESTS),
+            "A number: the fewest requests that an hour, or a percentile, may rest on.",
+        ),
+        _choice(hour, BUSY, "Automatic is each route's hour with the most load."),
+        _choice(hour, QUIET, "Automatic is each route's whole hour with the fewest requests."),
+        computed("range_s", "vector(${__range_s})"),
+        computed("range_end", "floor(vector(time()))"),
+        computed("looked_at", "vector(${__range_s} + 3 * 3600)"),
+        *variables.small_pods(native),
+        *BUSY.variables(_busy_scores(hour)),
+        *QUIET.variables(_quiet_scores(hour), taken=BUSY.start),
+    ]

@@ -1,42 +1,33 @@
 """Are users suffering now, how fast are the models, and who uses them?"""
 
-from grafana_foundation_sdk.builders import timeseries
+from dataclasses import replace
+
+from grafana_foundation_sdk.builders import common, timeseries
+from grafana_foundation_sdk.models.common import GraphDrawStyle, StackingMode
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards.generate import figures, overview_tables, overview_tiles, variables
 from dashboards.generate import series as s
 from dashboards.generate.panels import (
     COUNT,
+    GREY,
     MODEL_LEGEND,
     PER_MINUTE,
     SECONDS,
     SHARE,
     TOKENS_PER_SECOND,
+    CollapsedRow,
     board,
     chart,
-    fixed_colour,
-    in_shades_of,
     logarithmic,
     query,
-    settings,
+    up_to_now,
     with_colours,
 )
 from dashboards.generate.promql import BY_MODEL, Period, Source, ratio
+from tokentach.tasks.task import PARTS
 
-_NEW_PODS = "new_pods"
-_HISTOGRAMS = (
-    s.TTFT,
-    s.FIRST_ANSWER,
-    s.DURATION,
-    s.UNANSWERED_WAIT,
-    s.OUTPUT_TPS,
-    s.END_TO_END_TPS,
-    s.CHARACTERS_PER_SECOND,
-    s.LONGEST_STALL,
-    s.SERVER_QUEUE,
-)
-_STALL_SECONDS = 2
-_NO_STREAMS = "No streams"
+_PART_COLOURS = ("orange", "purple", "green", "blue", "red", GREY)
 
 
 def _percentile(
@@ -62,50 +53,36 @@ def _first_token(period: Period, name: str, quantile: float) -> timeseries.Panel
     )
 
 
-def _with_hangs(panel: timeseries.Panel, period: Period) -> timeseries.Panel:
-    """A request reaches a histogram only when it ends, so a hang would otherwise leave every line low."""
-    hangs = query(f"{figures.HANG_SECONDS} * group({figures.hanging(period)} > 0)", "Hanging, over 1 min")
-    look = {"color": fixed_colour("red"), "custom.showPoints": "always"}
-    return panel.with_target(hangs.range().ref_id("B")).override_by_query("B", settings(look))
-
-
 def _flow_charts(period: Period) -> list[timeseries.Panel]:
-    all_models = period.of_all_models()
-    started = chart(
-        "Started against finished (all models)",
-        "Requests per minute that started, that finished, and that finished failed or unanswered.",
-        PER_MINUTE,
-        query(all_models.per_minute(s.STARTED), "Started"),
-        query(all_models.per_minute(s.REQUESTS), "Finished, in any way"),
-        query(all_models.per_minute(s.FAILED, "status"), "Failed: {{status}}"),
-        query(all_models.per_minute(s.UNANSWERED_WAIT), "Unanswered"),
-    )
-    started.override_by_query("C", settings({"color": {"mode": "shades", "fixedColor": "red"}}))
-    first_token = _with_hangs(_first_token(period, "p95", 0.95), all_models)
-    unstreamed = query(
-        period.quantile(0.95, s.UNSTREAMED_WAITS, BY_MODEL), f"{MODEL_LEGEND}, whole unstreamed reply"
-    )
     waiting = chart(
-        "In flight and overdue (all models)",
-        "Requests being relayed at the moment of the scrape, and those past their objective with no content.",
+        "In flight, overdue and stalled",
+        "Requests being relayed at the moment of the scrape, of any model, and those among them that have"
+        " waited too long for their first content or have gone silent after it.",
         COUNT,
         query(f"sum({s.IN_FLIGHT.text()})", "In flight"),
-        query(figures.overdue(all_models), "Overdue"),
-        query(figures.hanging(all_models), "Hanging"),
+        query(f"sum({s.OVERDUE.text()})", "Overdue"),
+        query(f"sum({s.STALLED.text()})", "Stalled"),
     )
+    failures = chart(
+        "Errors by reason",
+        "Requests per minute that failed, froze or were unanswered.",
+        PER_MINUTE,
+        query(f"{period.per_minute(s.FAILED, 'reason')} > 0", "{{reason}}"),
+        query(f"{period.per_minute(s.FAILED_UNMEASURED)} > 0", "calls that are not measured"),
+        empty="No errors",
+    )
+    unstreamed = query(period.quantile(0.95, s.UNSTREAMED_WAITS, BY_MODEL), f"{MODEL_LEGEND}, unstreamed")
+    colours = {"In flight": "blue", "Overdue": "red", "Stalled": "purple"}
     return [
-        with_colours(started, {"Started": "blue", "Finished, in any way": "text", "Unanswered": "purple"}),
-        with_colours(
-            waiting.decimals(0).axis_soft_max(5), {"In flight": "blue", "Overdue": "orange", "Hanging": "red"}
-        ),
-        first_token.with_target(unstreamed.range().ref_id("C")),
+        with_colours(waiting.decimals(0).axis_soft_max(5), colours),
+        _in_bars(failures.axis_soft_max(1)),
+        _first_token(period, "p95", 0.95).with_target(unstreamed.range().ref_id("B")),
     ]
 
 
 def _waiting_charts(period: Period) -> list[timeseries.Panel]:
     return [
         _first_token(period, "median", 0.5),
-        _first_token(period, "p99", 0.99),
         _percentile(
             period,
             "Time to first answer token, p95",
@@ -115,84 +92,67 @@ def _waiting_charts(period: Period) -> list[timeseries.Panel]:
         ),
         _percentile(
             period,
-            "Duration, p95",
-            "The time from start to end that 1 in 20 successful or unanswered requests exceeded.",
-            0.95,
-            (s.DURATION, s.UNANSWERED_WAIT),
-        ),
-        _percentile(
-            period,
             "Server queue time, p95",
             "The time that 1 request in 20 spent queued, by the account of a server that reports it.",
             0.95,
             s.SERVER_QUEUE,
         ).no_value("Not reported"),
-        _by_model(
-            f"Streams that stalled for over {_STALL_SECONDS} s",
-            f"The share of streams with a gap of more than {_STALL_SECONDS} s between two pieces of content.",
-            SHARE,
-            period.share_above(_STALL_SECONDS, s.LONGEST_STALL, BY_MODEL),
-            _NO_STREAMS,
-        ),
     ]
 
 
 def _speed_charts(period: Period) -> list[timeseries.Panel]:
     speeds = (
-        (
-            "Speed of one stream, median",
-            "Tokens per second of one stream after its first tokens arrived.",
-            0.5,
-            s.OUTPUT_TPS,
-        ),
-        (
-            "Speed of one stream, slowest 5%",
-            "The tokens per second that 1 stream in 20 fell below.",
-            0.05,
-            s.OUTPUT_TPS,
-        ),
-        (
-            "End-to-end speed, median",
-            "A reply's output tokens divided by its whole duration, which unstreamed replies have too.",
-            0.5,
-            s.END_TO_END_TPS,
-        ),
-    )
-    return [_percentile(period, *speed, TOKENS_PER_SECOND) for speed in speeds]
-
-
-def _outcome_charts(period: Period) -> list[timeseries.Panel]:
-    failures = chart(
-        "Errors by outcome and status",
-        "Failed requests per minute, by how they ended and the HTTP status that the caller was sent.",
-        PER_MINUTE,
-        query(period.per_minute(s.FAILED, "outcome, status"), "{{outcome}} (status {{status}})"),
-        query(period.per_minute(s.LEFT_UNANSWERED), "caller left unanswered"),
-        empty="No errors recorded",
+        ("median", "Tokens per second of one stream after its first tokens arrived.", 0.5),
+        ("slowest 5%", "The tokens per second that 1 stream in 20 fell below.", 0.05),
     )
     return [
+        *(
+            _percentile(period, f"Speed of one stream, {name}", text, q, s.OUTPUT_TPS, TOKENS_PER_SECOND)
+            for name, text, q in speeds
+        ),
         _by_model(
-            "Errors",
-            "The share of finished requests that failed or were unanswered.",
-            SHARE,
-            figures.failure_share(period, BY_MODEL),
-        ).span(6),
-        in_shades_of("red", failures.axis_soft_max(1)).span(6),
-        _by_model(
-            "Callers who gave up",
-            "The share of requests whose caller closed the connection before the reply ended.",
-            SHARE,
-            period.share(s.REQUESTS.where('outcome="client_closed"'), s.REQUESTS, BY_MODEL),
-        ).span(6),
-        _by_model(
-            "Objective met",
-            "The share of streams that met both their TTFT and their speed objective, overdue ones included.",
-            SHARE,
-            figures.objective_met(period, BY_MODEL),
-            _NO_STREAMS,
-        )
-        .max(1)
-        .span(6),
+            "Throughput: each model's requests added up",
+            "Output tokens per second, summed over all requests and pods, counted while streams run.",
+            TOKENS_PER_SECOND,
+            period.per_second(s.OUTPUT_TOKENS, BY_MODEL),
+        ),
+    ]
+
+
+def _in_bars(panel: timeseries.Panel) -> timeseries.Panel:
+    stacked = common.StackingConfig().mode(StackingMode.NORMAL)
+    return panel.draw_style(GraphDrawStyle.BARS).stacking(stacked).line_width(1).fill_opacity(100)
+
+
+def _task_charts(period: Period) -> list[timeseries.Panel]:
+    seconds = period.total(s.TASK_SECONDS, "part")
+    parts = chart(
+        "Where a task's time goes",
+        "Each part's share of the time of the tasks that ended, where outside is tools and the application.",
+        SHARE,
+        query(f"{seconds}\n/ on () group_left () ({period.total(s.TASK_SECONDS)} > 0)", "{{part}}"),
+        empty="No tasks",
+    )
+    missed = chart(
+        "Prompt tokens that missed the cache, by cause",
+        "Tokens per minute that the previous call sent too and that were not read from the provider's cache,"
+        " by what had changed.",
+        "short",
+        query(f"{period.per_minute(s.CACHE_MISSED_TOKENS, 'cause')} > 0", "{{cause}}"),
+        empty="None, or not reported",
+    )
+    duration = _percentile(
+        period,
+        "Task duration, median and p95",
+        "The time from a user's message to the answer that asks for no more tools.",
+        0.5,
+        s.TASK_DURATION,
+    )
+    p95 = query(period.quantile(0.95, s.TASK_DURATION, BY_MODEL), f"{MODEL_LEGEND}, p95")
+    return [
+        duration.with_target(p95.range().ref_id("B")).no_value("No tasks"),
+        with_colours(_in_bars(parts).max(1), dict(zip(PARTS, _PART_COLOURS, strict=True))),
+        _in_bars(missed),
     ]
 
 
@@ -205,12 +165,6 @@ def _usage_charts(period: Period) -> list[timeseries.Panel]:
             "Requests of any kind that finished, per minute, retries included.",
             PER_MINUTE,
             period.per_minute(s.REQUESTS, BY_MODEL),
-        ),
-        _by_model(
-            "Throughput: each model's requests added up",
-            "Output tokens per second, summed over all requests and pods, counted while streams run.",
-            TOKENS_PER_SECOND,
-            period.per_second(s.OUTPUT_TOKENS, BY_MODEL),
         ),
         _by_model(
             "Prompt tokens",
@@ -232,6 +186,12 @@ def _usage_charts(period: Period) -> list[timeseries.Panel]:
             f"{period.per_second(s.COST, BY_MODEL)} * 3600",
             "No prices",
         ),
+        _by_model(
+            "Requests missing from spend",
+            "The share of accepted requests that are unpriced.",
+            SHARE,
+            figures.unpriced_share(period, BY_MODEL),
+        ),
         chart(
             "Rate limit left",
             "The smallest share left of each limit that the provider reports in its replies' headers.",
@@ -244,7 +204,7 @@ def _usage_charts(period: Period) -> list[timeseries.Panel]:
 
 def build(native: bool) -> Dashboard:
     latest, rolling, whole_range = (
-        variables.with_new_pods(period, _NEW_PODS)
+        replace(period, small_pods=variables.SMALL_PODS)
         for period in (Period("300", native), variables.rolling(native), variables.whole_range(native))
     )
     return (
@@ -259,29 +219,29 @@ def build(native: bool) -> Dashboard:
                     "rank_by", "Rank by", "feature", "The name of a label, such as one of your own, or pod."
                 ),
                 *variables.rolling_window(),
-                # The first points look back beyond the range's start.
-                variables.computed("looked_at", "vector(${__range_s} + 2 * $window)"),
-                *variables.new_pod_list(_NEW_PODS, Period("${looked_at}", native), _HISTOGRAMS),
+                *variables.small_pods(native),
             ],
             [
-                "The last 5 minutes. Overdue: no content within its objective."
-                " Hanging: none for over a minute. Unanswered: ended while overdue",
-                *overview_tiles.health(latest),
+                "Are users suffering now? Shares of the last 5 minutes, for the model that has it worst",
+                *overview_tiles.suffering(latest),
+                *overview_tiles.warnings(latest),
                 *overview_tiles.volume(latest),
                 *_flow_charts(rolling),
-                overview_tables.models_now(latest).span(24).height(10),
-                "Outcomes: each point covers the $window_minutes minutes before it",
-                *_outcome_charts(rolling),
-                "Waiting",
-                *_waiting_charts(rolling),
-                "Speed",
+                up_to_now(overview_tables.models_now(latest)).height(9),
+                "How fast is it? Each point covers the $window_minutes minutes before it",
                 *_speed_charts(rolling),
-                "Usage",
-                *_usage_charts(rolling),
-                "The whole time range, worst first",
-                overview_tables.models(whole_range).span(24).height(12),
-                overview_tables.workloads(whole_range).span(24).height(10),
-                overview_tables.by_label(whole_range).span(24).height(10),
+                *_waiting_charts(rolling),
+                "Agents' tasks",
+                *_task_charts(rolling),
+                CollapsedRow("Usage and spend", _usage_charts(rolling)),
+                CollapsedRow(
+                    "Models, workloads and labels over the whole time range, worst first",
+                    [
+                        overview_tables.models(whole_range).height(12),
+                        overview_tables.workloads(whole_range).height(10),
+                        overview_tables.by_label(whole_range).height(10),
+                    ],
+                ),
             ],
         )
         .refresh("1m")

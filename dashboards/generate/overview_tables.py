@@ -8,64 +8,56 @@ from grafana_foundation_sdk.builders import table
 from dashboards.generate import figures, thresholds
 from dashboards.generate import series as s
 from dashboards.generate.panels import COUNT, SECONDS, SHARE, TOKENS_PER_SECOND
-from dashboards.generate.promql import BY_MODEL, Period, labelled, ratio
+from dashboards.generate.promql import BY_MODEL, Period, added, labelled, ratio
 from dashboards.generate.tables import Column, coloured_cell, grid
 
-_ORDER = "with the most failures and missed objectives first"
 
-
-def _health(period: Period, by: str, met: str) -> list[Column]:
-    first_token = coloured_cell(thresholds.FIRST_TOKEN)
-    failures = figures.failure_share(period.roughly(), by)
+def _health(period: Period, by: str) -> list[Column]:
+    met = period.share(s.OBJECTIVE_MET, s.OBJECTIVE, by)
     return [
         Column("Requests", f"{period.count(s.REQUESTS, by)} > 0", COUNT, 0),
         Column("Errors", figures.failure_share(period, by), SHARE, 1, style=coloured_cell(thresholds.ERRORS)),
-        Column(
-            "Objective met",
-            met,
-            SHARE,
-            1,
-            style=coloured_cell(thresholds.OBJECTIVE_MET) | {"custom.minWidth": 115},
-        ),
-        Column("TTFT p95", period.quantile(0.95, s.STREAM_WAITS, by), SECONDS, style=first_token),
+        Column("Objective met", met, SHARE, 1, style=coloured_cell(thresholds.OBJECTIVE_MET), width=115),
+        Column("TTFT p95", period.quantile(0.95, s.STREAM_WAITS, by), SECONDS),
         Column("Speed", period.quantile(0.5, s.OUTPUT_TPS, by), TOKENS_PER_SECOND, 1),
-        Column(
-            "Rank",
-            f"sum by ({by}) ({failures} or {labelled(f'1 - {met}', 'part', 'missed')})",
-            "none",
-            hidden=True,
-        ),
     ]
 
 
-def _health_over(period: Period, by: str) -> list[Column]:
-    return _health(period, by, period.share(s.OBJECTIVE_MET, s.OBJECTIVE, by))
+def _spend(period: Period, by: str, title: str, cost: str) -> list[Column]:
+    return [
+        Column(title, cost, "none", 2, "no price", width=115),
+        Column("Unpriced", figures.unpriced_share(period, by), SHARE, 1),
+    ]
+
+
+def _rank(period: Period, by: str, *ongoing: str) -> Column:
+    """Failures and missed objectives for each request."""
+    harmed = added(by, *(period.total(each, by) for each in (s.FAILURES, s.OBJECTIVE_MISSED)), *ongoing)
+    requests = added(by, period.total(s.REQUESTS, by), *ongoing)
+    return Column("Rank", f"{ratio(harmed, requests)}\nor 0 * {requests}", "none", hidden=True)
 
 
 def _ranking(
     title: str, description: str, labels: Mapping[str, tuple[str, int]], columns: Sequence[Column]
 ) -> table.Panel:
-    return grid(title, f"{description}, {_ORDER}.", labels, columns, "No requests", highest_first="Rank")
+    """The first of `columns` is the rank."""
+    description += ", with the most failures and missed objectives first."
+    return grid(title, description, labels, columns[1:], "No requests", columns[0]).span(24)
 
 
 def models_now(period: Period) -> table.Panel:
-    overdue = f"({figures.overdue(period, BY_MODEL)} > 0)"
-    hanging = f"({figures.hanging(period, 'route')} > 0) * on (route) group_right () ({overdue} > bool 0)"
+    overdue, stalled = (f"(sum by ({BY_MODEL}) ({each.text()}) > 0)" for each in (s.OVERDUE, s.STALLED))
+    any_is_odd = coloured_cell([(1, "orange")])
     return _ranking(
-        "Models in the last 5 minutes, worst first. Errors and times are of finished requests",
-        "Each model, where errors and percentiles are of finished requests, unanswered ones included, and an"
-        " overdue request counts as a missed objective",
+        "Models in the last 5 minutes, worst first",
+        "Each model, where errors and percentiles are of finished requests, unanswered ones included",
         {"model": ("Model", 220), "route": ("Route", 130)},
         [
-            Column("Hanging on route", hanging, COUNT, 0, style=coloured_cell(thresholds.ANY_IS_BAD)),
-            Column("Overdue now", overdue, COUNT, 0),
-            *_health(period, BY_MODEL, figures.objective_met(period, BY_MODEL)),
-            Column(
-                "Unstreamed p95",
-                period.quantile(0.95, s.UNSTREAMED_WAITS, BY_MODEL),
-                SECONDS,
-                style=coloured_cell(thresholds.UNSTREAMED_REPLY),
-            ),
+            _rank(period, BY_MODEL, overdue, stalled),
+            Column("Overdue now", overdue, COUNT, 0, style=any_is_odd),
+            Column("Stalled now", stalled, COUNT, 0, style=any_is_odd),
+            *_health(period, BY_MODEL),
+            Column("Unstreamed p95", period.quantile(0.95, s.UNSTREAMED_WAITS, BY_MODEL), SECONDS),
         ],
     )
 
@@ -79,24 +71,26 @@ def models(period: Period) -> table.Panel:
         " tokenizers, and cost is all spending, input included, per million output tokens",
         {"model": ("Model", 180), "provider": ("Provider", 100), "route": ("Route", 100)},
         [
-            *_health_over(period, by),
+            _rank(period, by),
+            *_health(period, by),
             Column("TTFT p50", period.quantile(0.5, s.STREAM_WAITS, by), SECONDS),
             Column("TTFT p99", period.quantile(0.99, s.STREAM_WAITS, by), SECONDS),
             Column("Slowest 5%", period.quantile(0.05, s.OUTPUT_TPS, by), TOKENS_PER_SECOND, 1),
             Column("Characters", period.quantile(0.5, s.CHARACTERS_PER_SECOND, by), "suffix: chars/s", 0),
             Column("Unmeasured", period.share(s.SPEED_SKIPPED, s.GENERATIONS, by), SHARE, 1),
             Column("End to end", period.quantile(0.5, s.END_TO_END_TPS, by), TOKENS_PER_SECOND, 1),
-            Column("Cost / 1M out", cost, "none", 2, "no price"),
+            *_spend(period, by, "Cost / 1M out", cost),
         ],
     )
 
 
 def _usage(period: Period, by: str) -> list[Column]:
     return [
-        *_health_over(period, by),
+        _rank(period, by),
+        *_health(period, by),
         Column("Prompt tokens", period.count(s.INPUT_TOKENS, by), "short"),
         Column("Output tokens", period.count(s.OUTPUT_TOKENS, by), "short"),
-        Column("Spend", period.total(s.COST, by), "none", 2, "no price"),
+        *_spend(period, by, "Spend", period.total(s.COST, by)),
     ]
 
 

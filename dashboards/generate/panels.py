@@ -80,6 +80,17 @@ def tile(
     )
 
 
+def up_to_now(panel: Any, length: str = "5m") -> Any:
+    """A range such as Today ends in the future, where nothing is found. Fixed dates still apply."""
+    return panel.time_from(length).hide_time_override(True)
+
+
+def in_words(words: Mapping[float, str]) -> list[Any]:
+    """Value mappings that show some values as text."""
+    results = {str(value): model.ValueMappingResult(text=text) for value, text in words.items()}
+    return [model.ValueMap(options=results)]
+
+
 def coloured(panel: stat.Panel, steps: Steps) -> stat.Panel:
     """The lowest step is grey, so that a tile without data is not green."""
     levels = [model.Threshold(None, GREY), *(model.Threshold(*step) for step in steps)]
@@ -99,7 +110,7 @@ def chart(
         .min(0)
         .no_value(empty)
         .max_data_points(CHART_POINTS)
-        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
         .line_width(2)
         .show_points(option.VisibilityMode.NEVER)
         .legend(
@@ -130,12 +141,6 @@ def with_colours(panel: timeseries.Panel, colours: Mapping[str, str]) -> timeser
     for name, colour in colours.items():
         panel.override_by_name(name, settings({"color": fixed_colour(colour)}))
     return panel
-
-
-def in_shades_of(colour: str, panel: timeseries.Panel) -> timeseries.Panel:
-    """For a chart that is not by model, whose lines would otherwise wear the models' colours."""
-    shades = dashboard.FieldColor().mode(model.FieldColorModeId.SHADES).fixed_color(colour)
-    return panel.color_scheme(shades).fill_opacity(15)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """PromQL for counts, shares and percentiles over a period. Each gives a number or nothing, never NaN."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -9,8 +9,11 @@ from dashboards.generate.series import BUILD_INFO, START_TIME, VARIABLE_FILTERS,
 # One counter or histogram, or several that are added up, with the one that has the most series first.
 Source = Selector | tuple[Selector, ...]
 
+_OR = "\nor "
 BY_MODEL = "route, model"
 BY_POD = "instance, pod"
+# A pod's first scrape comes at most this long after its start.
+_LONGEST_SCRAPE_SECONDS = 120
 
 
 def ratio(numerator: str, denominator: str) -> str:
@@ -30,6 +33,13 @@ def or_zero(expression: str) -> str:
     return f"({expression} or vector(0))"
 
 
+def added(by: str, *expressions: str) -> str:
+    """Unlike `+`, it keeps a group that only some of the terms have."""
+    first, *others = expressions
+    terms = [first, *(labelled(each, "term", str(n)) for n, each in enumerate(others, 2))]
+    return f"sum by ({by}) ({_OR.join(terms)})" if others else first
+
+
 def joined(*labels: str) -> str:
     return ", ".join(filter(None, labels))
 
@@ -44,25 +54,24 @@ def _union(parts: list[Selector], expression: Callable[[Selector], str]) -> str:
     for index, part in enumerate(parts):
         alike = any(part.metric.labels == earlier.metric.labels for earlier in parts[:index])
         texts.append(labelled(expression(part), "part", str(index + 1)) if alike else expression(part))
-    return "\nor ".join(texts)
+    return _OR.join(texts)
 
 
 @dataclass(frozen=True)
 class Period:
-    """The `seconds` that lead up to `end`, or to the moment of evaluation. Both may be variables."""
+    """The `seconds`, which may be a variable, that lead up to the moment of evaluation."""
 
     seconds: str
     native: bool  # whether histograms are stored as native histograms
-    end: str | None = None
     filters: Filters = field(default_factory=lambda: VARIABLE_FILTERS)
-    # A pattern for the `instance` of every pod that has a new histogram series. Reading a fleet's buckets is
-    # what makes a query slow, and with this only those pods' buckets are read a second time.
-    new_pods: str | None = None
+    # A pattern for the only workloads whose histograms' first scrapes are counted; see `_sum`.
+    # That reads buckets a second time, which is slow, and a few requests hardly move a percentile.
+    small_pods: str | None = None
     # How what a series held at its first scrape is counted; see `_sum`. The other two make shorter queries.
     new_series: Literal["checked", "unchecked", "missed"] = "checked"
 
     def roughly(self) -> "Period":
-        """For a mean or a ranking, which a few missing requests hardly move."""
+        """For a ranking, or for series that the proxy has from its start."""
         return replace(self, new_series="missed")
 
     def unchecked(self) -> "Period":
@@ -78,18 +87,14 @@ class Period:
         return self._over(series.text(self.filters))
 
     def _over(self, text: str) -> str:
-        return f"{text}[{self._duration}]{self._at}"
+        return f"{text}[{self._duration}]"
 
     def _at_start(self, text: str) -> str:
-        return f"{text} offset {self._duration}{self._at}"
+        return f"{text} offset {self._duration}"
 
     @property
     def _duration(self) -> str:
-        return {"300": "5m", "600": "10m", "3600": "1h"}.get(self.seconds, f"{self.seconds}s")
-
-    @property
-    def _at(self) -> str:
-        return f" @ {self.end}" if self.end else ""
+        return {"300": "5m", "600": "10m", "1800": "30m", "3600": "1h"}.get(self.seconds, f"{self.seconds}s")
 
     def _apply(self, function: str, series: Selector) -> str:
         """A native histogram is one series, from which functions take the count or the sum.
@@ -103,14 +108,13 @@ class Period:
     def _new_series(self, series: Selector) -> str:
         """The last value of each series that appeared during the period."""
         is_bucket = series.suffix == "_bucket"
-        has_buckets = is_bucket or (self.native and series.is_histogram)
-        pods = (f'instance=~"{self.new_pods}"',) if self.new_pods and has_buckets else ()
+        pods = (f'workload=~"{self.small_pods}"',) if self.small_pods and series.is_histogram else ()
         # A histogram's buckets all appear together, so its count can stand in for them. This selector only
         # narrows the other, so it does without the filters, which would double the text.
         suffix = "" if self.native else "_count" if is_bucket else series.suffix
         same = Selector(series.metric, suffix=suffix).text({})
         old = self._at_start(same)
-        if self.new_series == "checked":
+        if self.new_series == "checked" and not pods:
             old = f"({old} or resets({self._over(same)}) > 0)"
         last = self._apply("last_over_time", series.where(*pods))
         return f"{last}\nunless {'ignoring(le) ' * is_bucket}{old}"
@@ -121,8 +125,8 @@ class Period:
         The proxy creates a series when it first has something to count, and increase() misses what a
         series held when it was first scraped: the first errors of each kind, a short-lived pod's requests.
         So a series that is new in the period counts in full. It is only known to be new if its pod was
-        being scraped, or did not exist, when the period began; after a gap in scraping, old series look
-        new too, and hold days of requests.
+        being scraped when the period began, or had not yet been due; after a gap in scraping, old series
+        look new too, and hold days of requests.
         """
         # Each `or` goes through all the series on its left, so the source's first and largest metric is last.
         parts = [each.part(suffix) for each in reversed(_selectors(source))]
@@ -130,7 +134,7 @@ class Period:
         if self.new_series != "missed":
             new = _union(parts, self._new_series)
             if self.new_series == "checked":
-                began = f"{self.end or 'time()'}-{self.seconds}"
+                began = f"time()-{self.seconds}-{_LONGEST_SCRAPE_SECONDS}"
                 born = f"min_over_time({self._over(START_TIME.text({}))}) >= {began}"
                 new = f"({new})\nand on({BY_POD}) ({self._at_start(BUILD_INFO.text({}))} or {born})"
             body = f"{new}\nor {body}"
@@ -164,18 +168,8 @@ class Period:
         )
         return f"histogram_quantile({quantile}, {summed}) >= 0"
 
-    def mean(self, histogram: Source, by: str = "", at_least: str = "1") -> str:
-        """Of `at_least` values."""
-        return f"{self._sum(histogram, by, '_sum')}\n/ ({self.total(histogram, by)} >= {at_least} > 0)"
-
-    def lifetime_mean(self, histogram: Source, by: str) -> str:
-        """Of all values since their start, in the proxies that were scraped during the period."""
-
-        def added(suffix: str) -> str:
-            parts = [each.part(suffix) for each in _selectors(histogram)]
-            return f"sum by ({by}) ({_union(parts, lambda each: self._apply('last_over_time', each))})"
-
-        return ratio(added("_sum"), added("_count"))
+    def mean(self, histogram: Source, by: str = "") -> str:
+        return ratio(self._sum(histogram, by, "_sum"), self.total(histogram, by))
 
     def share_above(self, bound: object, histogram: Selector, by: str = "") -> str:
         """`bound` must be one of the histogram's own."""
@@ -184,12 +178,3 @@ class Period:
         # Prometheus 3 writes a whole bound with ".0" when it scrapes, and without when it takes OTLP.
         within = self._sum(histogram.where(f'le=~"{bound}|{bound}[.]0"'), by, "_bucket")
         return f"clamp_min(1 - {ratio(within, self.total(histogram, by))}, 0)"
-
-    def pods_with_new_series(self, histograms: Iterable[Selector]) -> str:
-        """It may name too many, as each series is checked again. A restart makes every series new."""
-        counts = [histogram if self.native else histogram.part("_count") for histogram in histograms]
-        new = (
-            f"present_over_time({self.over(count)}) unless {self._at_start(count.text({}))}"
-            for count in counts
-        )
-        return f"group by (instance) ({' or '.join(new)} or changes({self.over(START_TIME)}) > 0)"

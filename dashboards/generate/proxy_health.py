@@ -3,8 +3,8 @@
 from grafana_foundation_sdk.builders import stat, timeseries
 from grafana_foundation_sdk.models import dashboard as model
 
+from dashboards.generate import figures, variables
 from dashboards.generate import series as s
-from dashboards.generate import variables
 from dashboards.generate.panels import (
     COUNT,
     MODEL_LEGEND,
@@ -14,16 +14,16 @@ from dashboards.generate.panels import (
     board,
     chart,
     coloured,
+    in_words,
     query,
     tile,
+    up_to_now,
 )
 from dashboards.generate.promql import BY_MODEL, BY_POD, Period
 from dashboards.generate.thresholds import DEFAULTS
-from tokentach.export.metrics.catalogue import PREFIX
 
 _NO_PROXY = "No proxy seen"
-_SUCCESSES = s.GENERATIONS.where('outcome="ok"')
-_ESTIMATED = _SUCCESSES.where('estimated="true"')
+_ESTIMATED = s.ANSWERED.where('estimated="true"')
 _NOT_REPORTED = "Not reported"
 
 
@@ -52,7 +52,7 @@ def _tiles(period: Period) -> list[stat.Panel]:
             tile(
                 "Token counts estimated",
                 "The share of successful generation requests whose tokens the provider did not count.",
-                period.share(_ESTIMATED, _SUCCESSES),
+                period.share(_ESTIMATED, s.ANSWERED),
                 SHARE,
                 empty="No requests",
             ).decimals(1),
@@ -91,13 +91,13 @@ def _tiles(period: Period) -> list[stat.Panel]:
     ]
     running = tile(
         "Proxies reporting now",
-        "Proxies that Prometheus was scraping at the end of the range.",
+        "Proxies that Prometheus is scraping.",
         f"count({s.BUILD_INFO.text()})",
         COUNT,
         empty="None",
     )
     tiles = [coloured(panel, [(0, "green"), (warning, "orange")]) for panel, warning in warned]
-    return [*tiles, running, *_state_tiles(period)]
+    return [*tiles, up_to_now(running), *_state_tiles(period)]
 
 
 def _blocked_by_pod(period: Period) -> str:
@@ -119,8 +119,6 @@ def _state_tiles(period: Period) -> list[stat.Panel]:
         "none",
         empty=_NOT_REPORTED,
     )
-    levels = ("Normal", "Stopped inspecting", "Refused requests")
-    names = {str(level): model.ValueMappingResult(text=name) for level, name in enumerate(levels)}
     stale = tile(
         "Proxies whose last reload failed",
         "Proxies that still run their previous configuration, because the new one was not valid.",
@@ -128,12 +126,21 @@ def _state_tiles(period: Period) -> list[stat.Panel]:
         COUNT,
         empty=_NOT_REPORTED,
     )
-    pressure.mappings([model.ValueMap(options=names)])
-    return [
-        coloured(blocked, [(0, "green"), (0.01, "orange"), (DEFAULTS["proxyBlockedRatio"], "red")]).span(8),
-        coloured(pressure, [(0, "green"), (1, "orange"), (2, "red")]).span(8),
-        coloured(stale, [(0, "green"), (1, "orange")]).span(8),
-    ]
+    webhook = tile(
+        "Webhook replicas up now",
+        "With none, new pods start without the sidecar and go unmeasured.",
+        f"sum({s.WEBHOOK_UP.text({})}) or 0 * {figures.webhook_down()}",
+        COUNT,
+        empty="No webhook",
+    )
+    pressure.mappings(in_words({0: "Normal", 1: "Stopped inspecting", 2: "Refused requests"}))
+    tiles = (
+        coloured(blocked, [(0, "green"), (0.01, "orange"), (DEFAULTS["proxyBlockedRatio"], "red")]),
+        coloured(pressure, [(0, "green"), (1, "orange"), (2, "red")]),
+        up_to_now(coloured(stale, [(0, "green"), (1, "orange")])),
+        up_to_now(coloured(webhook, [(0, "orange"), (1, "green")])),
+    )
+    return [each.span(6) for each in tiles]
 
 
 def _worst_and_mean(title: str, description: str, unit: str, by_pod: str) -> timeseries.Panel:
@@ -154,7 +161,7 @@ def _measurement_charts(period: Period) -> list[timeseries.Panel]:
             "Token counts estimated",
             "The share of successful generation requests whose tokens the provider did not count.",
             SHARE,
-            query(period.share(_ESTIMATED, _SUCCESSES, BY_MODEL), MODEL_LEGEND),
+            query(period.share(_ESTIMATED, s.ANSWERED, BY_MODEL), MODEL_LEGEND),
         ),
         chart(
             "Requests without a speed, by reason",
@@ -186,12 +193,6 @@ def _measurement_charts(period: Period) -> list[timeseries.Panel]:
     ]
 
 
-def _of_process(function: str, period: Period, series: s.Selector) -> str:
-    """Version 0.1.0 has only the standard name. Every program exports that, so only our job is read."""
-    standard = period.over(series.where('job="tokentach"')).removeprefix(PREFIX)
-    return f"{function}({period.over(series)}) or {function}({standard})"
-
-
 def _process_charts(period: Period) -> list[timeseries.Panel]:
     return [
         _worst_and_mean(
@@ -216,13 +217,13 @@ def _process_charts(period: Period) -> list[timeseries.Panel]:
             "CPU, share of one core",
             "CPU time per second of each proxy, which relays on one core and so is full at 100%.",
             SHARE,
-            _of_process("rate", period, s.CPU),
+            f"rate({period.over(s.CPU)})",
         ),
         _worst_and_mean(
             "Memory",
             "The peak resident memory of each proxy.",
             "bytes",
-            _of_process("max_over_time", period, s.RESIDENT_MEMORY),
+            f"max_over_time({period.over(s.RESIDENT_MEMORY)})",
         ),
         chart(
             "Proxies reporting, by version",

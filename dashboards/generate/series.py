@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from tokentach.export.metrics import catalogue
-from tokentach.export.metrics.declaration import Histogram, Metric
-from tokentach.record import GENERATION_OPERATIONS, Outcome, is_failure
+from tokentach.export.metrics.declaration import Counter, Gauge, Histogram, Metric
+from tokentach.record import GENERATION_OPERATIONS, PROVIDER_FAULTS, Outcome, is_failure
 
 # For each label, the matcher that a dashboard's variable puts on it.
 Filters = Mapping[str, str]
@@ -69,22 +69,32 @@ GENERATIONS = REQUESTS.where(GENERATION)
 # A WebSocket's responses have the status of its upgrade.
 ACCEPTED = GENERATIONS.where('status=~"2..|101"')
 EMBEDDINGS = REQUESTS.where('operation="embeddings"')
-# Not from `requests_failed_total`, which proxies of version 0.1.0 lack.
-FAILED = REQUESTS.where(f'outcome!~"{_NOT_FAILURES}"')
-NOT_FAILED = REQUESTS.where(f'outcome=~"{_NOT_FAILURES}"')
-# The unanswered requests that are not in FAILED. The others timed out.
-LEFT_UNANSWERED = Selector(catalogue.FAILED).where('reason="unanswered"')
-FAILED_OR_UNANSWERED = (FAILED, LEFT_UNANSWERED)
+ANSWERED = GENERATIONS.where('outcome="ok"')
 
+FAILED = Selector(catalogue.FAILED)
+# `requests_failed_total` leaves out the calls that the proxy relays without measuring.
+FAILED_UNMEASURED = REQUESTS.where('operation="other"', f'outcome!~"{_NOT_FAILURES}"')
+FAILURES = (FAILED, FAILED_UNMEASURED)
+PROVIDERS_FAILURES = FAILED.where(f'reason=~"{"|".join(PROVIDER_FAULTS)}"')
+
+STALLED = Selector(catalogue.STALLED)
 OVERDUE = Selector(catalogue.OVERDUE)
 OUTPUT_TOKENS = Selector(catalogue.OUTPUT_TOKENS)
 INPUT_TOKENS = Selector(catalogue.INPUT_TOKENS)
 CACHED_INPUT_TOKENS = Selector(catalogue.CACHED_INPUT_TOKENS)
 COST = Selector(catalogue.COST)
+PRICEABLE = Selector(catalogue.COST_REQUESTS)
+UNPRICED = PRICEABLE.where('priced="false"')
 SPEED_SKIPPED = Selector(catalogue.SPEED_SKIPPED)
+UNSTREAMED = SPEED_SKIPPED.where('reason="not_streamed"')
 OBJECTIVE = Selector(catalogue.OBJECTIVE)
 OBJECTIVE_MET = OBJECTIVE.where('met="true"')
+OBJECTIVE_MISSED = OBJECTIVE.where('met="false"')
 RATE_LIMIT_REMAINING = Selector(catalogue.RATE_LIMIT_REMAINING)
+
+TASK_DURATION = Selector(catalogue.TASK_DURATION)
+TASK_SECONDS = Selector(catalogue.TASK_SECONDS)
+CACHE_MISSED_TOKENS = Selector(catalogue.CACHE_MISSED_TOKENS)
 
 STARTED = Selector(catalogue.STARTED)
 # Retries rise by themselves when a provider struggles, so they are no measure of demand.
@@ -103,3 +113,7 @@ CPU = Selector(catalogue.CPU)
 RESIDENT_MEMORY = Selector(catalogue.RESIDENT_MEMORY)
 START_TIME = Selector(catalogue.START_TIME)
 BUILD_INFO = Selector(catalogue.BUILD_INFO)
+
+# The chart gives the webhook's pods this job.
+WEBHOOK_UP = Selector(Gauge("up", "1 if the last scrape succeeded."), ('job="tokentach-webhook"',))
+ADMISSIONS = Selector(Counter("tokentach_webhook_admissions_total", "Pods created.", labels=("result",)))

@@ -1,160 +1,189 @@
 """The tables that set the quiet hour beside the busy one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from grafana_foundation_sdk.builders import table
 
 from dashboards.generate import figures
 from dashboards.generate import series as s
-from dashboards.generate.findings import CHANGE
-from dashboards.generate.hours import MINIMUM, Hours
-from dashboards.generate.panels import (
-    BLANK,
-    COUNT,
-    SECONDS,
-    SHARE,
-    TIMES,
-    TOKENS_PER_SECOND,
-    Steps,
-    fixed_colour,
-)
-from dashboards.generate.promql import Period, Source
+from dashboards.generate.hours import BUSY, MINIMUM, MODELS, QUIET, ChosenHour
+from dashboards.generate.panels import BLANK, COUNT, SECONDS, SHARE, TIMES, fixed_colour, settings
+from dashboards.generate.promql import BY_MODEL, Period, Source, labelled, ratio
 from dashboards.generate.tables import Column, Quotient, coloured_cell, grid
 
-BUSY_COLOUR = "orange"
-QUIET_COLOUR = "blue"
+_RATIO = "\N{MULTIPLICATION SIGN}"
+_LABELS = {"route": ("Route", 90), "model": ("Model", 130)}
+_KEPT = ("datasource", "namespace", "workload", "busy_by_tokens", "min_requests", "busy_hour", "quiet_hour")
+_TO_DETAIL = "/d/tokentach-busy-detail?var-route=${__data.fields.Route:percentencode}&${__url_time_range}"
+_TO_DETAIL += "".join(f"&${{{name}:queryparam}}" for name in _KEPT)
 
-_COLOURED_TEXT = {"custom.cellOptions": {"type": "color-text"}}
-_RATIO_STEPS: dict[str | None, Steps] = {
-    "higher": [(CHANGE, "red")],
-    "lower": [(0, "red"), (1 / CHANGE, "green")],
-    None: [],
-}
-_BY_SIZE = "model, prompt_size"
+# How many times worse the busy hour is, at the least, for each verdict.
+_WORSE, _MUCH_WORSE = 1.15, 2
+_NOT_COMPARED = 0
+# A percentile of n requests is off by chance, by up to a factor of exp(k / sqrt(n)). These k are two
+# standard errors for log-normal values whose logarithm has a deviation of 0.5.
+_TAIL_NOISE, _MEDIAN_NOISE = 2.1, 1.25
+# A tenth of requests failing ranks with a threefold slowdown.
+_FAILURE_WEIGHT = 20
+
+
+def _text_in(colour: Mapping[str, object]) -> dict[str, object]:
+    return {"custom.cellOptions": {"type": "color-text"}, **colour}
+
+
+def _ratio_style(worse: int) -> dict[str, object]:
+    """`worse` is 1 if a higher figure is, and -1 if a lower one is."""
+    steps = {0: [(None, "text")], 1: [(None, "text"), (1.5, "red")], -1: [(None, "red"), (1 / 1.5, "text")]}
+    levels = [{"value": value, "color": colour} for value, colour in steps[worse]]
+    return _text_in({"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": levels}})
+
+
+def _in_hour(chosen: ChosenHour, column: Column) -> Column:
+    return replace(column, style=_text_in({"color": fixed_colour(chosen.colour)}))
+
+
+def _both(name: str, hourly: str, unit: str, decimals: int | None = None, empty: str = BLANK) -> list[Column]:
+    width = 7 * len(name) + 52
+    return [
+        _in_hour(each, Column(f"{name} {each.name}", each.value(hourly), unit, decimals, empty, width=width))
+        for each in (QUIET, BUSY)
+    ]
+
+
+def _with_ratio(name: str, both: list[Column], worse: int = 0) -> list[Column]:
+    quiet, busy = (column.title for column in both)
+    style, width = _ratio_style(worse), 7 * len(name) + 32
+    return [*both, Column(f"{name} {_RATIO}", Quotient(busy, quiet), TIMES, 2, style=style, width=width)]
 
 
 @dataclass(frozen=True)
-class Figure:
+class _Percentile:
     name: str
-    in_hour: Callable[[Period], str]
-    unit: str
-    decimals: int | None = None
-    worse: Literal["higher", "lower"] | None = None
-    empty: str = BLANK
+    quantile: float
+    histogram: Source
+    counter: s.Selector  # one metric that counts nearly the same requests, to keep queries short
+    by: str = BY_MODEL
 
-    def columns(self, hours: Hours) -> list[Column]:
-        both = [
-            Column(
-                f"{self.name} {name}",
-                self.in_hour(hour),
-                self.unit,
-                self.decimals,
-                self.empty,
-                _COLOURED_TEXT | {"color": fixed_colour(colour)},
-            )
-            for name, hour, colour in (
-                ("quiet", hours.quiet, QUIET_COLOUR),
-                ("busy", hours.busy, BUSY_COLOUR),
-            )
-        ]
-        quotient = Quotient(f"{self.name} busy", f"{self.name} quiet")
-        style = coloured_cell(_RATIO_STEPS[self.worse])
-        return [*both, Column(f"{self.name} ratio", quotient, TIMES, 2, style=style)]
+    @property
+    def _worse(self) -> int:
+        return -1 if self.histogram == s.OUTPUT_TPS else 1
+
+    def _enough(self, hour: Period) -> str:
+        return f"({hour.unchecked().total(self.counter, self.by)} >= {MINIMUM} > 0)"
+
+    def columns(self, hour: Period) -> list[Column]:
+        hourly = f"{hour.quantile(self.quantile, self.histogram, self.by)}\nand {self._enough(hour)}"
+        unit, decimals = (SECONDS, None) if self._worse == 1 else ("none", 1)
+        return _with_ratio(self.name, _both(self.name, hourly, unit, decimals), self._worse)
+
+    def bound(self, hour: Period, side: int) -> str:
+        """As a time, so that more is worse: the highest (1) or lowest (-1) value that chance allows."""
+        noise = side * (_MEDIAN_NOISE if self.quantile == 0.5 else _TAIL_NOISE)
+        value = f"({hour.quantile(self.quantile, self.histogram, self.by)} > 0) ^ {self._worse}"
+        return labelled(f"{value}\n* exp({noise} / sqrt({self._enough(hour)}))", "figure", self.name)
 
 
-def _percentile(quantile: float, histogram: Source, by: str = "model") -> Callable[[Period], str]:
-    return lambda hour: (
-        f"{hour.quantile(quantile, histogram, by)}\nand {hour.unchecked().count(histogram, by)} >= {MINIMUM}"
+_TTFT = _Percentile("TTFT", 0.95, s.STREAM_WAITS, s.OBJECTIVE)
+_SPEED = _Percentile("Tok/s", 0.5, s.OUTPUT_TPS, s.OUTPUT_TPS)
+_SLOWEST = replace(_SPEED, name="Slow", quantile=0.05)
+_UNSTREAMED = _Percentile("Unstreamed", 0.95, s.UNSTREAMED_WAITS, s.UNSTREAMED)
+
+
+def _verdict(hour: Period) -> Column:
+    """The highest of the ratios, after allowing for chance, so that few requests cannot take the top row."""
+    failures, requests = (hour.roughly().total(each, BY_MODEL) for each in (s.FAILED, s.REQUESTS))
+
+    def bounds(chosen: ChosenHour, side: int) -> str:
+        failed = f"clamp_min({failures} + {side} * 2 * sqrt({failures}), 0)"
+        failing = labelled(f"1 + {_FAILURE_WEIGHT} * {ratio(failed, requests)}", "kind", "failures")
+        times = (each.bound(hour, side) for each in (_TTFT, _SPEED, _SLOWEST, _UNSTREAMED))
+        return chosen.value("\nor ".join([*times, failing]))
+
+    # Failures can make a row worse, but alone they give no all-clear.
+    least = labelled(f"vector({_WORSE})", "kind", "failures") + " or vector(0)"
+    ratios = f"({bounds(BUSY, -1)}\n/ {bounds(QUIET, 1)})"
+    score = f"max by ({BY_MODEL}) ({ratios}\n>= on (kind) group_left () ({least}))"
+    words = (
+        (_NOT_COMPARED, _NOT_COMPARED, "Too few requests"),
+        (_MUCH_WORSE, None, "Much worse"),
+        (_WORSE, None, "Worse"),
+        (0, None, "Not clearly worse"),
     )
-
-
-def _latency(name: str, quantile: float, histogram: Source, by: str = "model") -> Figure:
-    return Figure(name, _percentile(quantile, histogram, by), SECONDS, None, "higher", "too few")
-
-
-def _speed(name: str, quantile: float) -> Figure:
-    return Figure(name, _percentile(quantile, s.OUTPUT_TPS), TOKENS_PER_SECOND, 1, "lower", "too few")
-
-
-def _table(
-    hours: Hours, title: str, description: str, *shown: Figure, sort_by: int = 0, by_size: bool = False
-) -> table.Panel:
-    """`sort_by` is the index of the figure whose worst ratio comes first."""
-    labels = {"model": ("Model", 180)} | ({"prompt_size": ("Prompt tokens", 130)} if by_size else {})
-    columns = [column for figure in shown for column in figure.columns(hours)]
-    key = shown[sort_by]
-    order = {"lowest_first" if key.worse == "lower" else "highest_first": f"{key.name} ratio"}
-    return grid(title, description, labels, columns, "Too little data", **order).span(24).height(8)
-
-
-def speed_tables(hours: Hours) -> list[table.Panel]:
-    return [
-        _table(
-            hours,
-            "Time to first token",
-            "Time from a request's start to the first content of its stream, or to its end if it was"
-            " unanswered, where p50 is the median and p95 the value that 1 stream in 20 exceeds.",
-            _latency("p50", 0.5, s.STREAM_WAITS),
-            _latency("p95", 0.95, s.STREAM_WAITS),
-            sort_by=1,
-        ).span(12),
-        _table(
-            hours,
-            "Duration",
-            "Time from a request's start to the last byte of a successful reply, streamed or not, or to its"
-            " end if it was unanswered, which also grows with the length of the answer.",
-            _latency("p50", 0.5, (s.DURATION, s.UNANSWERED_WAIT)),
-            _latency("p95", 0.95, (s.DURATION, s.UNANSWERED_WAIT)),
-            sort_by=1,
-        ).span(12),
-        _table(
-            hours,
-            "Tokens per second",
-            "The speed of one stream after its first tokens arrived, at the median and for the slowest 5%,"
-            " beside throughput, which is the hour's output tokens from all requests divided by 3,600.",
-            _speed("Median", 0.5),
-            _speed("Slowest 5%", 0.05),
-            Figure(
-                "Throughput", lambda hour: hour.per_second(s.OUTPUT_TOKENS, "model"), TOKENS_PER_SECOND, 1
-            ),
-        ),
-        _table(
-            hours,
-            "Requests finished, errors and objective met",
-            "Generation requests that finished in the hour, retries included; the share of requests that"
-            " failed or were unanswered; and the share of streams that met their objective.",
-            Figure("Requests", lambda hour: hour.count(s.GENERATIONS, "model"), COUNT, 0),
-            Figure("Errors", lambda hour: figures.failure_share(hour, "model"), SHARE, 1, "higher"),
-            Figure("Met", lambda hour: hour.share(s.OBJECTIVE_MET, s.OBJECTIVE, "model"), SHARE, 1, "lower"),
-            sort_by=1,
-        ),
+    mappings = [
+        {"type": "range", "options": {"from": low, "to": high, "result": {"text": text}}}
+        for low, high, text in words
     ]
+    style = coloured_cell([(_WORSE, "orange"), (_MUCH_WORSE, "red")]) | {"mappings": mappings}
+    expression = f"{score}\nor {_NOT_COMPARED} * {MODELS}"
+    return Column("When busy", expression, "none", style=style | {"custom.align": "left"}, width=130)
 
 
-def size_tables(hours: Hours) -> list[table.Panel]:
-    def mean_size(name: str, tokens: s.Selector) -> Figure:
-        return Figure(
-            name, lambda hour: f"round({figures.tokens_per_reply(hour, tokens, 'model')})", COUNT, 0
+def summary(hour: Period) -> table.Panel:
+    starts = [
+        _in_hour(
+            each, Column(f"{each.name.capitalize()} hour", f"{each.start} * 1000", "time:ddd HH:mm", width=88)
         )
+        for each in (QUIET, BUSY)
+    ]
+    throughput = _both("Total", hour.per_second(s.OUTPUT_TOKENS, BY_MODEL), "none", 0)
+    panel = grid(
+        "Worst first. TTFT: p95 time to first token. Tok/s: the median stream. Slow: the slowest 5%."
+        " Total: all tokens/s together. Click a route for its detail",
+        "Each model in its route's quiet and busy hour, where a ratio is busy divided by quiet, the verdict"
+        " allows for chance and counts failures too, and Unstreamed is the p95 wait for a whole reply.",
+        _LABELS,
+        [
+            *(column for each in (_TTFT, _SPEED, _SLOWEST) for column in each.columns(hour)),
+            *_with_ratio("Total", throughput),
+            *starts,
+            *_both("Calls", hour.count(s.GENERATIONS, BY_MODEL), COUNT, 0),
+            *_UNSTREAMED.columns(hour),
+            *_both("Failed", figures.failure_share(hour, BY_MODEL), SHARE, 1),
+        ],
+        "No requests",
+        _verdict(hour),
+    )
+    for heading, _ in _LABELS.values():
+        panel.override_by_name(heading, settings({"links": [{"title": "Detail", "url": _TO_DETAIL}]}))
+    return panel.span(24)
 
-    return [
-        _table(
-            hours,
-            "Time to first token at equal prompt size",
-            "p95 TTFT and the number of answered streams within each class of prompt size, which is wide"
-            " enough for sizes to differ inside it.",
-            _latency("p95", 0.95, s.TTFT, _BY_SIZE),
-            Figure("Streams", lambda hour: f"{hour.count(s.TTFT, _BY_SIZE)} > 0", COUNT, 0, empty="0"),
-            by_size=True,
-        ).height(12),
-        _table(
-            hours,
-            "Mean request size, in tokens",
+
+def details(hour: Period) -> list[table.Panel]:
+    def mean_size(name: str, tokens: s.Selector) -> list[Column]:
+        return _with_ratio(name, _both(name, figures.tokens_per_reply(hour, tokens, BY_MODEL), COUNT, 0))
+
+    durations = (s.DURATION, s.UNANSWERED_WAIT)
+    by_size = f"{BY_MODEL}, prompt_size"
+    tables = (
+        grid(
+            "Median time to first token, p95 duration, and objective met",
+            "Times run from a request's start, and an unanswered one counts with the time that it waited.",
+            _LABELS,
+            [
+                *replace(_TTFT, quantile=0.5).columns(hour),
+                *_Percentile("Duration", 0.95, durations, s.GENERATIONS).columns(hour),
+                *_both("Met", hour.share(s.OBJECTIVE_MET, s.OBJECTIVE, BY_MODEL), SHARE, 1),
+            ],
+            "Too few requests",
+        ).height(6),
+        grid(
+            "Were requests heavier? Mean tokens",
             "Input tokens, cached ones included, and output tokens, reasoning included, divided by the"
             " generation requests that the provider accepted.",
-            mean_size("Prompt", s.INPUT_TOKENS),
-            mean_size("Output", s.OUTPUT_TOKENS),
-        ),
-    ]
+            _LABELS,
+            [*mean_size("Prompt", s.INPUT_TOKENS), *mean_size("Output", s.OUTPUT_TOKENS)],
+            "Too few requests",
+        ).height(6),
+        grid(
+            "p95 time to first token at equal prompt size",
+            "Answered streams within each class of prompt size, within which sizes still differ.",
+            _LABELS | {"prompt_size": ("Prompt tokens", 130)},
+            [
+                *_Percentile("TTFT", 0.95, s.TTFT, s.TTFT, by_size).columns(hour),
+                *_both("Streams", f"{hour.count(s.TTFT, by_size)} > 0", COUNT, 0, "0"),
+            ],
+            "Too few requests",
+        ).height(10),
+    )
+    return [each.span(24) for each in tables]

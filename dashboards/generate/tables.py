@@ -48,7 +48,8 @@ class Column:
     decimals: int | None = None
     empty: str = BLANK
     style: Mapping[str, Any] = field(default_factory=dict)
-    hidden: bool = False  # it is there to sort by
+    hidden: bool = False
+    width: int | None = None  # the least, in pixels
 
 
 def grid(
@@ -57,14 +58,14 @@ def grid(
     labels: Mapping[str, tuple[str, int]],
     columns: Sequence[Column],
     empty: str,
-    *,
-    highest_first: str | None = None,
-    lowest_first: str | None = None,
+    worst: Column | None = None,
 ) -> table.Panel:
     """A row for each combination of `labels`, which maps a label to its heading and width.
 
-    Rows are sorted by the column whose title is given as `highest_first` or `lowest_first`.
+    `worst` is the first column, and its highest value the first row. It must be a query with a finite value
+    for every row: Grafana sorts by subtracting, so one NaN, as a Quotient can be, misplaces other rows too.
     """
+    columns = [worst, *columns] if worst else columns
     queries, divisions, field_names = [], [], {}
     for column in columns:
         if isinstance(column.source, Quotient):
@@ -77,13 +78,14 @@ def grid(
             queries.append(query(column.source).instant().format(PromQueryFormat.TABLE))
     headings = {label: heading for label, (heading, _) in labels.items()}
     headings |= {name: heading for heading, name in field_names.items()}
-    order = {"field": field_names[highest_first or lowest_first or ""], "desc": bool(highest_first)}
+    order = [{"field": label} for label in reversed(list(labels))]
+    if worst:
+        order.append({"field": field_names[worst.title], "desc": True})
     hidden = {field_names[column.title]: True for column in columns if column.hidden}
     steps = [
         ("merge", {}),
         *divisions,
-        *(("sortBy", {"sort": [{"field": label}]}) for label in reversed(list(labels))),
-        ("sortBy", {"sort": [order]}),
+        *(("sortBy", {"sort": [each]}) for each in order),
         (
             "organize",
             {
@@ -99,7 +101,7 @@ def grid(
             [model.DataTransformerConfig(id_val=name, options=options) for name, options in steps]
         )
         .no_value(empty)
-        .min_width(80)
+        .min_width(50)
         .cell_height(option.TableCellHeight.SM)
     )
     for heading, width in labels.values():
@@ -110,6 +112,7 @@ def grid(
             "decimals": column.decimals,
             "noValue": column.empty,
             "custom.align": "right",
+            "custom.minWidth": column.width,
         }
         if isinstance(column.source, Quotient):
             look["mappings"] = _WHEN_NOT_A_NUMBER

@@ -1,8 +1,5 @@
 """The variables that the dashboards share."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-
 from grafana_foundation_sdk.builders.dashboard import DatasourceVariable, QueryVariable, TextBoxVariable
 from grafana_foundation_sdk.models.common import DataSourceRef
 from grafana_foundation_sdk.models.dashboard import (
@@ -23,7 +20,10 @@ CHART_POINTS = 200
 _WINDOWS_PER_RANGE = 72
 _SHORTEST_WINDOW_MINUTES = 5
 # A longer list would take a query past the 16 KiB that VictoriaMetrics accepts.
-_MOST_LISTED_PODS = 20
+_MOST_LISTED = 8
+_FEWEST_REQUESTS_OF_A_LARGE_POD = 100
+# The last, empty alternative is for proxies without the label `workload`.
+SMALL_PODS = "$small_pods|$many_small_pods|"
 
 
 def from_query(name: str, query: str) -> QueryVariable:
@@ -53,11 +53,10 @@ def computed(name: str, promql: str) -> QueryVariable:
     return _hidden(name, promql, r"/\} (\d+) /")
 
 
-def computed_label(name: str, promql: str, label: str) -> QueryVariable:
-    """A hidden value of `label`, or "none": Grafana versions differ on a variable that has no value."""
-    return _hidden(
-        name, f"({promql}) or on () {labelled('vector(1)', label, 'none')}", f'/{label}="([^"]+)"/'
-    )
+def computed_pattern(name: str, promql: str, label: str) -> QueryVariable:
+    """A hidden pattern for the values of `label` and "none": Grafana versions differ on an empty list."""
+    with_none = f"{promql} or {labelled('vector(1)', label, 'none')}"
+    return _with_all_chosen(_hidden(name, with_none, f'/{label}="([^"]+)"/'))
 
 
 def text_box(name: str, label: str, default: str, description: str) -> TextBoxVariable:
@@ -70,18 +69,18 @@ def text_box(name: str, label: str, default: str, description: str) -> TextBoxVa
     )
 
 
-def with_new_pods(period: Period, name: str) -> Period:
-    """`period`, reading the variables that `new_pod_list` makes under this name."""
-    return replace(period, new_pods=f"${name}|${name}_all")
-
-
-def new_pod_list(name: str, period: Period, histograms: Iterable[s.Selector]) -> list[QueryVariable]:
-    """The pods that have new series of `histograms`, and a pattern for every pod if those are too many."""
-    pods = period.pods_with_new_series(histograms)
-    too_many = labelled(f"count({pods}) > {_MOST_LISTED_PODS}", "instance", ".*")
+def small_pods(native: bool) -> list[QueryVariable]:
+    """For SMALL_PODS: the workloads, such as Jobs, in whose pods increase() finds few requests or none."""
+    requests = whole_range(native).over(s.REQUESTS)
+    pods = f"count by (workload) (group by (workload, instance) (present_over_time({requests})))"
+    found = f"sum by (workload) (increase({requests}))"
+    small = f"({pods} unless {found} >= {_FEWEST_REQUESTS_OF_A_LARGE_POD} * {pods})"
+    too_many = f"(count({small}) > {_MOST_LISTED})"
+    # `unless vector(1)` leaves out the group that has no label.
+    every_one = f"{labelled(too_many, 'workload', '.*')} or on () {labelled('vector(1)', 'workload', 'none')}"
     return [
-        _with_all_chosen(computed_label(name, f"topk({_MOST_LISTED_PODS}, {pods})", "instance")),
-        computed_label(f"{name}_all", too_many, "instance"),
+        computed_pattern("small_pods", f"{small} unless on () {too_many} unless vector(1)", "workload"),
+        _hidden("many_small_pods", every_one, '/workload="([^"]+)"/'),
     ]
 
 

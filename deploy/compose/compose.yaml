@@ -77,6 +77,7 @@ services:
       - ./grafana/datasources.yaml:/etc/grafana/provisioning/datasources/tokentach.yaml:ro
       - ./grafana/dashboards.yaml:/etc/grafana/provisioning/dashboards/tokentach.yaml:ro
       # One by one, because the folder also holds the set for native histograms, with the same uids.
+      - ../../dashboards/busy-detail.json:/dashboards/busy-detail.json:ro
       - ../../dashboards/busy-vs-quiet.json:/dashboards/busy-vs-quiet.json:ro
       - ../../dashboards/overview.json:/dashboards/overview.json:ro
       - ../../dashboards/proxy-health.json:/dashboards/proxy-health.json:ro

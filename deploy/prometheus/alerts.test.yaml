@@ -12,6 +12,7 @@ tests:
       - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="7.0"}', values: 0+1x60}
       - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="+Inf"}', values: 0+1x60}
       - {series: 'tokentach_time_to_first_token_seconds_count{route="r", model="m"}', values: 0+1x60}
+      - {series: 'tokentach_objective_requests_total{route="r", model="m", met="false"}', values: 0+1x60}
     alert_rule_test:
       - {alertname: TokentachSlowFirstToken, eval_time: 20m, exp_alerts: []}
       - alertname: TokentachSlowFirstToken
@@ -83,15 +84,17 @@ tests:
         values: 0+6x60
       - series: 'tokentach_requests_total{instance="a", namespace="shop", workload="chat", route="r", outcome="timeout"}'
         values: _x20 20x40
+      - series: 'tokentach_requests_failed_total{instance="a", namespace="shop", workload="chat", route="r", reason="timeout"}'
+        values: _x20 20x40
     alert_rule_test:
-      - {alertname: TokentachErrors, eval_time: 22m, exp_alerts: []}
+      - {alertname: TokentachErrors, eval_time: 19m, exp_alerts: []}
       - alertname: TokentachErrors
-        eval_time: 27m
+        eval_time: 22m
         exp_alerts:
           - exp_labels: {namespace: shop, workload: chat, route: r, severity: critical}
             exp_annotations:
               summary: Requests to a provider are failing.
-              description: 25% of requests on route r failed in 10 minutes.
+              description: 40% of recent requests on route r, or to one of its models, failed.
               runbook: docs/alerts.md#tokentacherrors
               runbook_url: docs/alerts.md#tokentacherrors
       - {alertname: TokentachErrors, eval_time: 32m, exp_alerts: []}
@@ -100,7 +103,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'tokentach_start_time_seconds{instance="a"}', values: _x20 1190x40}
-      - {series: 'tokentach_requests_total{instance="a", route="r", outcome="unreachable"}', values: _x20 9x40}
+      - {series: 'tokentach_requests_total{instance="a", route="r", operation="other", outcome="unreachable"}', values: _x20 9x40}
     alert_rule_test:
       - alertname: TokentachErrors
         eval_time: 27m
@@ -108,35 +111,38 @@ tests:
           - exp_labels: {route: r, severity: critical}
             exp_annotations:
               summary: Requests to a provider are failing.
-              description: 100% of requests on route r failed in 10 minutes.
+              description: 100% of recent requests on route r, or to one of its models, failed.
               runbook: docs/alerts.md#tokentacherrors
               runbook_url: docs/alerts.md#tokentacherrors
 
-  - name: errors stay quiet for a low share, two failures, callers who left, and old errors after a gap in scraping
+  - name: errors stay quiet for a low share, a misspelt model, two failures, callers who left, and old errors after a gap in scraping
     interval: 1m
     input_series:
       - {series: 'tokentach_build_info{instance="a"}', values: 1x60}
       - {series: 'tokentach_requests_total{instance="a", route="low", outcome="ok"}', values: 0+100x60}
       - {series: 'tokentach_requests_total{instance="a", route="low", outcome="http_error"}', values: 0+2x60}
-      - {series: 'tokentach_requests_total{instance="a", route="two", outcome="http_error"}', values: _x20 2x40}
+      - {series: 'tokentach_requests_failed_total{instance="a", route="low", reason="server_error"}', values: 0+2x60}
+      - {series: 'tokentach_requests_total{instance="a", route="low", model="other", outcome="http_error"}', values: 0+2x60}
+      - {series: 'tokentach_requests_failed_total{instance="a", route="low", model="other", reason="client_error"}', values: 0+2x60}
+      - {series: 'tokentach_requests_total{instance="a", route="two", operation="other", outcome="http_error"}', values: _x20 2x40}
       - {series: 'tokentach_requests_total{instance="a", route="left", outcome="client_closed"}', values: 0+50x60}
       - {series: 'tokentach_build_info{instance="b"}', values: _x20 1x40}
       - {series: 'tokentach_start_time_seconds{instance="b"}', values: _x20 0x40}
       - {series: 'tokentach_requests_total{instance="b", route="gap", outcome="ok"}', values: _x20 900+10x40}
-      - {series: 'tokentach_requests_total{instance="b", route="gap", outcome="http_error"}', values: _x20 500x40}
+      - {series: 'tokentach_requests_total{instance="b", route="gap", operation="other", outcome="http_error"}', values: _x20 500x40}
     alert_rule_test:
       - {alertname: TokentachErrors, eval_time: 27m, exp_alerts: []}
 
   - name: stalls fire, with the bound spelt either way, and stay quiet when rare
     interval: 1m
     input_series:
-      - {series: 'tokentach_longest_stall_seconds_bucket{pod="a", route="r", model="m", le="5"}', values: 0+8x60}
+      - {series: 'tokentach_longest_stall_seconds_bucket{pod="a", route="r", model="m", le="10"}', values: 0+8x60}
       - {series: 'tokentach_longest_stall_seconds_count{pod="a", route="r", model="m"}', values: 0+10x60}
-      - {series: 'tokentach_longest_stall_seconds_bucket{pod="b", route="r", model="m", le="5.0"}', values: 0+8x60}
+      - {series: 'tokentach_longest_stall_seconds_bucket{pod="b", route="r", model="m", le="10.0"}', values: 0+8x60}
       - {series: 'tokentach_longest_stall_seconds_count{pod="b", route="r", model="m"}', values: 0+10x60}
-      - {series: 'tokentach_longest_stall_seconds_bucket{model="rare", le="5.0"}', values: 0+99x60}
+      - {series: 'tokentach_longest_stall_seconds_bucket{model="rare", le="10.0"}', values: 0+99x60}
       - {series: 'tokentach_longest_stall_seconds_count{model="rare"}', values: 0+100x60}
-      - {series: 'tokentach_longest_stall_seconds_bucket{model="one", le="5.0"}', values: 0+1x17 17+1x42}
+      - {series: 'tokentach_longest_stall_seconds_bucket{model="one", le="10.0"}', values: 0+1x17 17+1x42}
       - {series: 'tokentach_longest_stall_seconds_count{model="one"}', values: 0+1x60}
     alert_rule_test:
       - {alertname: TokentachStalls, eval_time: 5m, exp_alerts: []}
@@ -145,8 +151,8 @@ tests:
         exp_alerts:
           - exp_labels: {route: r, model: m, severity: warning}
             exp_annotations:
-              summary: Streams freeze in mid-answer.
-              description: 20% of streams of m on route r stalled for more than 5 s in 15 minutes.
+              summary: Streams pause in mid-answer.
+              description: 20% of streams of m on route r stalled for more than 10 s in 15 minutes.
               runbook: docs/alerts.md#tokentachstalls
               runbook_url: docs/alerts.md#tokentachstalls
 
@@ -189,24 +195,40 @@ tests:
               runbook: docs/alerts.md#tokentachproxylag
               runbook_url: docs/alerts.md#tokentachproxylag
 
-  - name: a hang fires before any request has ended, and a slow model that keeps up does not
+  - name: a hang fires before any request has ended, and a new proxy's first overdue requests do not
     interval: 1m
     input_series:
-      - {series: 'tokentach_requests_started_total{route="r", operation="chat"}', values: 0+10x30}
       - {series: 'tokentach_requests_overdue{route="r", model="m"}', values: 0x9 10+10x20}
-      - {series: 'tokentach_requests_started_total{route="slow", operation="chat"}', values: 0+60x30}
-      - {series: 'tokentach_requests_overdue{route="slow", model="m"}', values: 24x30}
+      - {series: 'tokentach_requests_overdue{route="new", model="m"}', values: _x11 20 30 0x10}
     alert_rule_test:
       - {alertname: TokentachProviderNotAnswering, eval_time: 10m, exp_alerts: []}
       - alertname: TokentachProviderNotAnswering
-        eval_time: 14m
+        eval_time: 12m
         exp_alerts:
           - exp_labels: {route: r, severity: critical}
             exp_annotations:
               summary: Requests hang, or end without an answer.
-              description: 100% of recent requests on route r hang or were unanswered.
+              description: 100% of a model's recent requests on route r hang or were unanswered.
               runbook: docs/alerts.md#tokentachprovidernotanswering
               runbook_url: docs/alerts.md#tokentachprovidernotanswering
+
+  - name: frozen streams fire while they are in flight, also beside a busy and healthy model
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_requests_total{route="r", model="busy", operation="chat"}', values: 0+1000x30}
+      - {series: 'tokentach_requests_total{route="r", model="m", operation="chat"}', values: 0+6x30}
+      - {series: 'tokentach_requests_stalled{route="r", model="m"}', values: 0x9 3 10x10}
+    alert_rule_test:
+      - {alertname: TokentachStreamsFrozen, eval_time: 10m, exp_alerts: []}
+      - alertname: TokentachStreamsFrozen
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {route: r, severity: critical}
+            exp_annotations:
+              summary: Streams stop in mid-answer.
+              description: 25% of a model's recent requests on route r have gone silent or ended so.
+              runbook: docs/alerts.md#tokentachstreamsfrozen
+              runbook_url: docs/alerts.md#tokentachstreamsfrozen
 
   - name: the budget burns while misses go on, and not for a few or once they have stopped
     interval: 1m
@@ -279,3 +301,74 @@ tests:
               description: stale still runs its previous configuration, and will not start with the new one.
               runbook: docs/alerts.md#tokentachconfigreloadfailed
               runbook_url: docs/alerts.md#tokentachconfigreloadfailed
+
+  - name: lost measurements fire, and a single one does not
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_dropped_total{workload="a", what="inspection"}', values: 0+3x20}
+      - {series: 'tokentach_observer_errors_total{workload="b", stage="reply"}', values: 0x19 0+2x20}
+      - {series: 'tokentach_dropped_total{workload="c", what="span"}', values: 0x9 1x30}
+    alert_rule_test:
+      - {alertname: TokentachMeasurementsLost, eval_time: 1m, exp_alerts: []}
+      - alertname: TokentachMeasurementsLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {workload: a, what: inspection, severity: warning}
+            exp_annotations:
+              summary: The proxy is losing measurements, so its figures are incomplete.
+              description: 30 of the kind inspection were lost in 10 minutes.
+              runbook: docs/alerts.md#tokentachmeasurementslost
+              runbook_url: docs/alerts.md#tokentachmeasurementslost
+      - alertname: TokentachMeasurementsLost
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {workload: b, what: measurement, severity: warning}
+            exp_annotations:
+              summary: The proxy is losing measurements, so its figures are incomplete.
+              description: 20 of the kind measurement were lost in 10 minutes.
+              runbook: docs/alerts.md#tokentachmeasurementslost
+              runbook_url: docs/alerts.md#tokentachmeasurementslost
+
+  - name: the webhook is down when no replica answers, and when none is left
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tokentach-webhook", pod="a"}', values: 1x4 0x15 stale}
+      - {series: 'up{job="tokentach-webhook", pod="b"}', values: 1x14 0x5 stale}
+      - {series: 'up{job="another"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: TokentachWebhookDown, eval_time: 14m, exp_alerts: []}
+      - alertname: TokentachWebhookDown
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The webhook is down.
+              description: No replica of the webhook answers, so new pods start without the sidecar.
+              runbook: docs/alerts.md#tokentachwebhookdown
+              runbook_url: docs/alerts.md#tokentachwebhookdown
+      - alertname: TokentachWebhookDown
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The webhook is down.
+              description: No replica of the webhook answers, so new pods start without the sidecar.
+              runbook: docs/alerts.md#tokentachwebhookdown
+              runbook_url: docs/alerts.md#tokentachwebhookdown
+
+  - name: pods that the webhook skipped fire
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_webhook_admissions_total{result="injected"}', values: 0+5x30}
+      - {series: 'tokentach_webhook_admissions_total{result="skipped"}', values: 0x14 2x15}
+    alert_rule_test:
+      - {alertname: TokentachPodsNotInjected, eval_time: 14m, exp_alerts: []}
+      - alertname: TokentachPodsNotInjected
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Pods that asked for the sidecar started without it.
+              description: The webhook left 2 labelled pods unmeasured in 10 minutes.
+              runbook: docs/alerts.md#tokentachpodsnotinjected
+              runbook_url: docs/alerts.md#tokentachpodsnotinjected

@@ -4,95 +4,175 @@ groups:
   rules:
   - alert: TokentachProviderNotAnswering
     expr: |
-      1 / (1 + clamp_min(sum by (namespace, workload, route) (sum by (namespace, workload, route) (
+      max by (namespace, workload, route) (clamp_max((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason=~"unanswered|timeout"}[5m])
+      unless (tokentach_requests_failed_total offset 5m or resets(tokentach_requests_failed_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_failed_total{reason=~"unanswered|timeout"}[5m]))
+      or label_replace((tokentach_requests_overdue and tokentach_requests_overdue offset 2m
+      and on (namespace, workload, route, model) tokentach_requests_overdue offset 1m > 0
+      unless on (instance, pod) tokentach_start_time_seconds > time() - 120),"term","2","","")) >= 4)
+      / ((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m])
       unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300)
-      or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m])) or 0 * sum by (namespace, workload, route) (tokentach_requests_overdue)
-      or label_replace(-round(sum by (namespace, workload, route) (
-      (last_over_time(tokentach_unanswered_wait_seconds_count[5m])
-      unless (tokentach_unanswered_wait_seconds_count offset 5m or resets(tokentach_unanswered_wait_seconds_count[5m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300)
-      or increase(tokentach_unanswered_wait_seconds_count[5m]))),"term","2","","")), 0)
-      / (sum by (namespace, workload, route) (sum by (namespace, workload, route) (clamp_min(sum by (instance, pod, namespace, workload, route) (tokentach_requests_overdue
-      unless on (workload, route, model) ((sum by (workload, route, model) (
-      increase(tokentach_request_duration_seconds_sum{stream="false"}[10m])
-      or increase(tokentach_time_to_first_token_seconds_sum[10m]))
-      / (sum by (workload, route, model) (
-      increase(tokentach_request_duration_seconds_count{stream="false"}[10m])
-      or increase(tokentach_time_to_first_token_seconds_count[10m])) >= 1 > 0)
-      or (sum by (workload, route, model) (last_over_time(tokentach_time_to_first_token_seconds_sum[1h])
-      or last_over_time(tokentach_request_duration_seconds_sum{stream="false"}[1h])))
-      / ((sum by (workload, route, model) (last_over_time(tokentach_time_to_first_token_seconds_count[1h])
-      or last_over_time(tokentach_request_duration_seconds_count{stream="false"}[1h]))) > 0) unless on (workload, route, model) tokentach_requests_overdue offset 10m > 0) > 30))
-      - sum by (instance, pod, namespace, workload, route) (tokentach_requests_started_total{operation=~"chat|text_completion|generate_content"} unless tokentach_requests_started_total offset 65s
-      or (tokentach_requests_started_total{operation=~"chat|text_completion|generate_content"} - tokentach_requests_started_total offset 65s) > 0
-      or idelta(tokentach_requests_started_total{operation=~"chat|text_completion|generate_content"}[5m]) >= 0
-      or tokentach_requests_started_total{operation=~"chat|text_completion|generate_content"}), 0))
-      or label_replace(round(sum by (namespace, workload, route) (
-      (last_over_time(tokentach_unanswered_wait_seconds_count[5m])
-      unless (tokentach_unanswered_wait_seconds_count offset 5m or resets(tokentach_unanswered_wait_seconds_count[5m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300)
-      or increase(tokentach_unanswered_wait_seconds_count[5m]))),"term","2","","")) >= 3))
-      > 0.1
-    for: 1m
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m]))
+      or label_replace((tokentach_requests_overdue and tokentach_requests_overdue offset 2m
+      and on (namespace, workload, route, model) tokentach_requests_overdue offset 1m > 0
+      unless on (instance, pod) tokentach_start_time_seconds > time() - 120),"term","2","",""))) > 0), 1)) > 0.1
+    for: 0m
     labels:
       severity: critical
     annotations:
       summary: Requests hang, or end without an answer.
-      description: '{{ $value | humanizePercentage }} of recent requests on route {{ $labels.route }} hang or were unanswered.'
+      description: '{{ $value | humanizePercentage }} of a model''s recent requests on route {{ $labels.route }} hang or were unanswered.'
       runbook: docs/alerts.md#tokentachprovidernotanswering
       runbook_url: docs/alerts.md#tokentachprovidernotanswering
+  - alert: TokentachStreamsFrozen
+    expr: |
+      max by (namespace, workload, route) (clamp_max((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason="stalled"}[5m])
+      unless (tokentach_requests_failed_total offset 5m or resets(tokentach_requests_failed_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_failed_total{reason="stalled"}[5m]))
+      or label_replace(tokentach_requests_stalled,"term","2","","")) >= 4)
+      / ((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m])
+      unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m]))
+      or label_replace(tokentach_requests_stalled,"term","2","",""))) > 0), 1)) > 0.05
+    for: 0m
+    labels:
+      severity: critical
+    annotations:
+      summary: Streams stop in mid-answer.
+      description: '{{ $value | humanizePercentage }} of a model''s recent requests on route {{ $labels.route }} have gone silent or ended so.'
+      runbook: docs/alerts.md#tokentachstreamsfrozen
+      runbook_url: docs/alerts.md#tokentachstreamsfrozen
   - alert: TokentachErrors
     expr: |
-      (sum by (namespace, workload, route) (
-      (last_over_time(tokentach_requests_failed_total{reason="unanswered"}[10m])
-      unless (tokentach_requests_failed_total offset 10m or resets(tokentach_requests_failed_total[10m]) > 0)
-      or last_over_time(tokentach_requests_total{outcome!~"ok|client_closed"}[10m])
-      unless (tokentach_requests_total offset 10m or resets(tokentach_requests_total[10m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600)
-      or increase(tokentach_requests_failed_total{reason="unanswered"}[10m])
-      or increase(tokentach_requests_total{outcome!~"ok|client_closed"}[10m])) >= 3)
-      / sum by (namespace, workload, route) (
+      max by (namespace, workload, route) (clamp_max((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout"}[5m])
+      unless (tokentach_requests_failed_total offset 5m or resets(tokentach_requests_failed_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout"}[5m])) >= 4)
+      / ((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_total[5m])
+      unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_total[5m]))) > 0), 1)
+      or clamp_max((sum by (namespace, workload, route) (
+      (last_over_time(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[5m])
+      unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0)
+      or last_over_time(tokentach_requests_failed_total[5m])
+      unless (tokentach_requests_failed_total offset 5m or resets(tokentach_requests_failed_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[5m])
+      or increase(tokentach_requests_failed_total[5m])) >= 4)
+      / ((sum by (namespace, workload, route) (
+      (last_over_time(tokentach_requests_total[5m])
+      unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_total[5m]))) > 0), 1)) > 0.05
+      or max by (namespace, workload, route) (clamp_max((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout"}[30m])
+      unless (tokentach_requests_failed_total offset 30m or resets(tokentach_requests_failed_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout"}[30m])) >= 4)
+      / ((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_total[30m])
+      unless (tokentach_requests_total offset 30m or resets(tokentach_requests_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_requests_total[30m]))) > 0), 1)
+      or clamp_max((sum by (namespace, workload, route) (
+      (last_over_time(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[30m])
+      unless (tokentach_requests_total offset 30m or resets(tokentach_requests_total[30m]) > 0)
+      or last_over_time(tokentach_requests_failed_total[30m])
+      unless (tokentach_requests_failed_total offset 30m or resets(tokentach_requests_failed_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[30m])
+      or increase(tokentach_requests_failed_total[30m])) >= 4)
+      / ((sum by (namespace, workload, route) (
+      (last_over_time(tokentach_requests_total[30m])
+      unless (tokentach_requests_total offset 30m or resets(tokentach_requests_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_requests_total[30m]))) > 0), 1)) > 0.05
+      and max by (namespace, workload, route) (clamp_max((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout"}[10m])
+      unless (tokentach_requests_failed_total offset 10m or resets(tokentach_requests_failed_total[10m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
+      or increase(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout"}[10m])) >= 0)
+      / ((sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_requests_total[10m])
       unless (tokentach_requests_total offset 10m or resets(tokentach_requests_total[10m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600)
-      or increase(tokentach_requests_total[10m]))
-      > 0.05
-    for: 5m
+      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
+      or increase(tokentach_requests_total[10m]))) > 0), 1)
+      or clamp_max((sum by (namespace, workload, route) (
+      (last_over_time(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[10m])
+      unless (tokentach_requests_total offset 10m or resets(tokentach_requests_total[10m]) > 0)
+      or last_over_time(tokentach_requests_failed_total[10m])
+      unless (tokentach_requests_failed_total offset 10m or resets(tokentach_requests_failed_total[10m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
+      or increase(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[10m])
+      or increase(tokentach_requests_failed_total[10m])) >= 0)
+      / ((sum by (namespace, workload, route) (
+      (last_over_time(tokentach_requests_total[10m])
+      unless (tokentach_requests_total offset 10m or resets(tokentach_requests_total[10m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
+      or increase(tokentach_requests_total[10m]))) > 0), 1)) > 0.05
+    for: 0m
     labels:
       severity: critical
     annotations:
       summary: Requests to a provider are failing.
-      description: '{{ $value | humanizePercentage }} of requests on route {{ $labels.route }} failed in 10 minutes.'
+      description: '{{ $value | humanizePercentage }} of recent requests on route {{ $labels.route }}, or to one of its models, failed.'
       runbook: docs/alerts.md#tokentacherrors
       runbook_url: docs/alerts.md#tokentacherrors
   - alert: TokentachSlowFirstToken
     expr: |
       histogram_quantile(0.95, sum by (le, namespace, workload, route, model) (
-      (last_over_time(tokentach_unanswered_wait_seconds_bucket{stream="true"}[1800s])
-      unless ignoring(le) (tokentach_unanswered_wait_seconds_count offset 1800s or resets(tokentach_unanswered_wait_seconds_count[1800s]) > 0)
-      or last_over_time(tokentach_time_to_first_token_seconds_bucket[1800s])
-      unless ignoring(le) (tokentach_time_to_first_token_seconds_count offset 1800s or resets(tokentach_time_to_first_token_seconds_count[1800s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1800s or min_over_time(tokentach_start_time_seconds[1800s]) >= time()-1800)
-      or increase(tokentach_unanswered_wait_seconds_bucket{stream="true"}[1800s])
-      or increase(tokentach_time_to_first_token_seconds_bucket[1800s]))) >= 0 > 5
+      (last_over_time(tokentach_unanswered_wait_seconds_bucket{stream="true"}[30m])
+      unless ignoring(le) (tokentach_unanswered_wait_seconds_count offset 30m or resets(tokentach_unanswered_wait_seconds_count[30m]) > 0)
+      or last_over_time(tokentach_time_to_first_token_seconds_bucket[30m])
+      unless ignoring(le) (tokentach_time_to_first_token_seconds_count offset 30m or resets(tokentach_time_to_first_token_seconds_count[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_unanswered_wait_seconds_bucket{stream="true"}[30m])
+      or increase(tokentach_time_to_first_token_seconds_bucket[30m]))) >= 0 > 5
       and sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_unanswered_wait_seconds_count{stream="true"}[1800s])
-      unless (tokentach_unanswered_wait_seconds_count offset 1800s or resets(tokentach_unanswered_wait_seconds_count[1800s]) > 0)
-      or last_over_time(tokentach_time_to_first_token_seconds_count[1800s])
-      unless (tokentach_time_to_first_token_seconds_count offset 1800s or resets(tokentach_time_to_first_token_seconds_count[1800s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1800s or min_over_time(tokentach_start_time_seconds[1800s]) >= time()-1800)
-      or increase(tokentach_unanswered_wait_seconds_count{stream="true"}[1800s])
-      or increase(tokentach_time_to_first_token_seconds_count[1800s])) >= 25
+      (last_over_time(tokentach_unanswered_wait_seconds_count{stream="true"}[30m])
+      unless (tokentach_unanswered_wait_seconds_count offset 30m or resets(tokentach_unanswered_wait_seconds_count[30m]) > 0)
+      or last_over_time(tokentach_time_to_first_token_seconds_count[30m])
+      unless (tokentach_time_to_first_token_seconds_count offset 30m or resets(tokentach_time_to_first_token_seconds_count[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_unanswered_wait_seconds_count{stream="true"}[30m])
+      or increase(tokentach_time_to_first_token_seconds_count[30m])) >= 25
       unless histogram_quantile(0.95, sum by (le, namespace, workload, route, model) (
       (last_over_time(tokentach_unanswered_wait_seconds_bucket{stream="true"}[10m])
       unless ignoring(le) (tokentach_unanswered_wait_seconds_count offset 10m or resets(tokentach_unanswered_wait_seconds_count[10m]) > 0)
       or last_over_time(tokentach_time_to_first_token_seconds_bucket[10m])
       unless ignoring(le) (tokentach_time_to_first_token_seconds_count offset 10m or resets(tokentach_time_to_first_token_seconds_count[10m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600)
+      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
       or increase(tokentach_unanswered_wait_seconds_bucket{stream="true"}[10m])
       or increase(tokentach_time_to_first_token_seconds_bucket[10m]))) >= 0 <= 5
+      unless clamp_min(sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_objective_requests_total{met="false"}[30m])
+      unless (tokentach_objective_requests_total offset 30m or resets(tokentach_objective_requests_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_objective_requests_total{met="false"}[30m]))
+      or label_replace(-sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout",reason!="unanswered"}[30m])
+      unless (tokentach_requests_failed_total offset 30m or resets(tokentach_requests_failed_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout",reason!="unanswered"}[30m])),"term","2","","")), 0)
+      <= 0.05 * sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_unanswered_wait_seconds_count{stream="true"}[30m])
+      unless (tokentach_unanswered_wait_seconds_count offset 30m or resets(tokentach_unanswered_wait_seconds_count[30m]) > 0)
+      or last_over_time(tokentach_time_to_first_token_seconds_count[30m])
+      unless (tokentach_time_to_first_token_seconds_count offset 30m or resets(tokentach_time_to_first_token_seconds_count[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_unanswered_wait_seconds_count{stream="true"}[30m])
+      or increase(tokentach_time_to_first_token_seconds_count[30m]))
     for: 10m
     labels:
       severity: warning
@@ -104,20 +184,35 @@ groups:
   - alert: TokentachSlowGeneration
     expr: |
       histogram_quantile(0.05, sum by (le, namespace, workload, route, model) (
-      (last_over_time(tokentach_output_tokens_per_second_bucket[1800s])
-      unless ignoring(le) (tokentach_output_tokens_per_second_count offset 1800s or resets(tokentach_output_tokens_per_second_count[1800s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1800s or min_over_time(tokentach_start_time_seconds[1800s]) >= time()-1800)
-      or increase(tokentach_output_tokens_per_second_bucket[1800s]))) >= 0 < 10
+      (last_over_time(tokentach_output_tokens_per_second_bucket[30m])
+      unless ignoring(le) (tokentach_output_tokens_per_second_count offset 30m or resets(tokentach_output_tokens_per_second_count[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_output_tokens_per_second_bucket[30m]))) >= 0 < 10
       and sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_output_tokens_per_second_count[1800s])
-      unless (tokentach_output_tokens_per_second_count offset 1800s or resets(tokentach_output_tokens_per_second_count[1800s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1800s or min_over_time(tokentach_start_time_seconds[1800s]) >= time()-1800)
-      or increase(tokentach_output_tokens_per_second_count[1800s])) >= 25
+      (last_over_time(tokentach_output_tokens_per_second_count[30m])
+      unless (tokentach_output_tokens_per_second_count offset 30m or resets(tokentach_output_tokens_per_second_count[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_output_tokens_per_second_count[30m])) >= 25
       unless histogram_quantile(0.05, sum by (le, namespace, workload, route, model) (
       (last_over_time(tokentach_output_tokens_per_second_bucket[10m])
       unless ignoring(le) (tokentach_output_tokens_per_second_count offset 10m or resets(tokentach_output_tokens_per_second_count[10m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600)
+      and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
       or increase(tokentach_output_tokens_per_second_bucket[10m]))) >= 0 >= 10
+      unless clamp_min(sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_objective_requests_total{met="false"}[30m])
+      unless (tokentach_objective_requests_total offset 30m or resets(tokentach_objective_requests_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_objective_requests_total{met="false"}[30m]))
+      or label_replace(-sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout",reason!="unanswered"}[30m])
+      unless (tokentach_requests_failed_total offset 30m or resets(tokentach_requests_failed_total[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_requests_failed_total{reason=~"unanswered|stalled|rate_limited|server_error|provider_error|truncated|unreachable|timeout",reason!="unanswered"}[30m])),"term","2","","")), 0)
+      <= 0.05 * sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_output_tokens_per_second_count[30m])
+      unless (tokentach_output_tokens_per_second_count offset 30m or resets(tokentach_output_tokens_per_second_count[30m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
+      or increase(tokentach_output_tokens_per_second_count[30m]))
     for: 10m
     labels:
       severity: warning
@@ -129,71 +224,59 @@ groups:
   - alert: TokentachStalls
     expr: |
       (clamp_min(1 - (sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_longest_stall_seconds_bucket{le=~"5|5[.]0"}[900s])
+      (last_over_time(tokentach_longest_stall_seconds_bucket{le=~"10|10[.]0"}[900s])
       unless ignoring(le) (tokentach_longest_stall_seconds_count offset 900s or resets(tokentach_longest_stall_seconds_count[900s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900)
-      or increase(tokentach_longest_stall_seconds_bucket{le=~"5|5[.]0"}[900s])))
+      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900-120)
+      or increase(tokentach_longest_stall_seconds_bucket{le=~"10|10[.]0"}[900s])))
       / ((sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_longest_stall_seconds_count[900s])
       unless (tokentach_longest_stall_seconds_count offset 900s or resets(tokentach_longest_stall_seconds_count[900s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900)
+      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900-120)
       or increase(tokentach_longest_stall_seconds_count[900s]))) > 0), 0)) > 0.05
       and round((clamp_min(1 - (sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_longest_stall_seconds_bucket{le=~"5|5[.]0"}[900s])
+      (last_over_time(tokentach_longest_stall_seconds_bucket{le=~"10|10[.]0"}[900s])
       unless ignoring(le) (tokentach_longest_stall_seconds_count offset 900s or resets(tokentach_longest_stall_seconds_count[900s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900)
-      or increase(tokentach_longest_stall_seconds_bucket{le=~"5|5[.]0"}[900s])))
+      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900-120)
+      or increase(tokentach_longest_stall_seconds_bucket{le=~"10|10[.]0"}[900s])))
       / ((sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_longest_stall_seconds_count[900s])
       unless (tokentach_longest_stall_seconds_count offset 900s or resets(tokentach_longest_stall_seconds_count[900s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900)
+      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900-120)
       or increase(tokentach_longest_stall_seconds_count[900s]))) > 0), 0)) * sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_longest_stall_seconds_count[900s])
       unless (tokentach_longest_stall_seconds_count offset 900s or resets(tokentach_longest_stall_seconds_count[900s]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900)
-      or increase(tokentach_longest_stall_seconds_count[900s]))) >= 3
+      and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900-120)
+      or increase(tokentach_longest_stall_seconds_count[900s]))) >= 4
     for: 10m
     labels:
       severity: warning
     annotations:
-      summary: Streams freeze in mid-answer.
-      description: '{{ $value | humanizePercentage }} of streams of {{ $labels.model }} on route {{ $labels.route }} stalled for more than 5 s in 15 minutes.'
+      summary: Streams pause in mid-answer.
+      description: '{{ $value | humanizePercentage }} of streams of {{ $labels.model }} on route {{ $labels.route }} stalled for more than 10 s in 15 minutes.'
       runbook: docs/alerts.md#tokentachstalls
       runbook_url: docs/alerts.md#tokentachstalls
   - alert: TokentachErrorBudgetBurn
     expr: |
-      1 - (sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_objective_requests_total{met="true"}[1h])
-      unless (tokentach_objective_requests_total offset 1h or resets(tokentach_objective_requests_total[1h]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600)
-      or increase(tokentach_objective_requests_total{met="true"}[1h])) or 0 * sum by (namespace, workload, route, model) (tokentach_requests_overdue))
-      / ((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_objective_requests_total[1h])
-      unless (tokentach_objective_requests_total offset 1h or resets(tokentach_objective_requests_total[1h]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600)
-      or increase(tokentach_objective_requests_total[1h])) or (tokentach_requests_overdue
-      unless on (route, model) (sum by (route, model) (
-      increase(tokentach_request_duration_seconds_count{stream="false"}[1h])) > sum by (route, model) (
-      increase(tokentach_objective_requests_total[1h])))))) > 0) > 14.4 * (1 - 0.99)
-      and 1 - (sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_objective_requests_total{met="true"}[5m])
-      unless (tokentach_objective_requests_total offset 5m or resets(tokentach_objective_requests_total[5m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300)
-      or increase(tokentach_objective_requests_total{met="true"}[5m])) or 0 * sum by (namespace, workload, route, model) (tokentach_requests_overdue))
-      / ((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
-      (last_over_time(tokentach_objective_requests_total[5m])
-      unless (tokentach_objective_requests_total offset 5m or resets(tokentach_objective_requests_total[5m]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300)
-      or increase(tokentach_objective_requests_total[5m])) or (tokentach_requests_overdue
-      unless on (route, model) (sum by (route, model) (
-      increase(tokentach_request_duration_seconds_count{stream="false"}[5m])) > sum by (route, model) (
-      increase(tokentach_objective_requests_total[5m])))))) > 0) > 14.4 * (1 - 0.99)
-      and sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      clamp_max((sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_objective_requests_total{met="false"}[1h])
       unless (tokentach_objective_requests_total offset 1h or resets(tokentach_objective_requests_total[1h]) > 0))
-      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600)
-      or increase(tokentach_objective_requests_total{met="false"}[1h]))
-      or label_replace(sum by (namespace, workload, route, model) (tokentach_requests_overdue),"term","2","","")) >= 10
+      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600-120)
+      or increase(tokentach_objective_requests_total{met="false"}[1h])) >= 10)
+      / ((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_objective_requests_total[1h])
+      unless (tokentach_objective_requests_total offset 1h or resets(tokentach_objective_requests_total[1h]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600-120)
+      or increase(tokentach_objective_requests_total[1h]))) > 0), 1) > 14.4 * (1 - 0.99)
+      and clamp_max((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_objective_requests_total{met="false"}[5m])
+      unless (tokentach_objective_requests_total offset 5m or resets(tokentach_objective_requests_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_objective_requests_total{met="false"}[5m])) >= 0)
+      / ((sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_objective_requests_total[5m])
+      unless (tokentach_objective_requests_total offset 5m or resets(tokentach_objective_requests_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_objective_requests_total[5m]))) > 0), 1) > 14.4 * (1 - 0.99)
     for: 2m
     labels:
       severity: warning
@@ -252,3 +335,40 @@ groups:
       description: '{{ or $labels.pod $labels.instance }} still runs its previous configuration, and will not start with the new one.'
       runbook: docs/alerts.md#tokentachconfigreloadfailed
       runbook_url: docs/alerts.md#tokentachconfigreloadfailed
+  - alert: TokentachMeasurementsLost
+    expr: |
+      sum by (namespace, workload, what) (label_replace(sum by (namespace, workload, stage) (
+      increase(tokentach_observer_errors_total[10m])),"what","measurement","","")
+      or sum by (namespace, workload, what) (
+      increase(tokentach_dropped_total[10m]))) >= 5
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: The proxy is losing measurements, so its figures are incomplete.
+      description: '{{ printf "%.0f" $value }} of the kind {{ $labels.what }} were lost in 10 minutes.'
+      runbook: docs/alerts.md#tokentachmeasurementslost
+      runbook_url: docs/alerts.md#tokentachmeasurementslost
+  - alert: TokentachWebhookDown
+    expr: |
+      (group(present_over_time(up{job="tokentach-webhook"}[1d])) unless group(up{job="tokentach-webhook"} == 1))
+    for: 3m
+    labels:
+      severity: warning
+    annotations:
+      summary: The webhook is down.
+      description: No replica of the webhook answers, so new pods start without the sidecar.
+      runbook: docs/alerts.md#tokentachwebhookdown
+      runbook_url: docs/alerts.md#tokentachwebhookdown
+  - alert: TokentachPodsNotInjected
+    expr: |
+      round(sum(
+      increase(tokentach_webhook_admissions_total{result=~"skipped|error"}[10m]))) > 0
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: Pods that asked for the sidecar started without it.
+      description: The webhook left {{ $value }} labelled pods unmeasured in 10 minutes.
+      runbook: docs/alerts.md#tokentachpodsnotinjected
+      runbook_url: docs/alerts.md#tokentachpodsnotinjected

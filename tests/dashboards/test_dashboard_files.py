@@ -91,9 +91,9 @@ def queries(dashboard):
 def test_queries_are_short_and_read_only_our_own_series():
     stored = [promql for name in BOTH_SETS for promql in queries(load(name))]
     stored += [rule["expr"] for name in ("alerts.yaml", "alerts-native.yaml") for rule in rules(name)]
-    assert max(map(len, stored)) <= 4000
-    standard = [found for promql in stored for found in re.findall(r"\bprocess_\w+(?:\{.*?})?", promql)]
-    assert all('job="tokentach"' in selector for selector in standard)
+    # VictoriaMetrics takes 16 KiB, which must hold the variables' values too.
+    assert max(map(len, stored)) <= 14_000
+    assert not any(re.search(r"\bprocess_", promql) for promql in stored)
 
 
 @each_dashboard
@@ -123,7 +123,7 @@ def test_a_ratio_that_is_no_number_is_put_in_words():
         look
         for panel in panels(load("busy-vs-quiet"))
         for name, look in overrides(panel).items()
-        if "ratio" in name.split()
+        if name.endswith("\N{MULTIPLICATION SIGN}")
     ]
     assert ratios
     for look in ratios:
@@ -132,12 +132,27 @@ def test_a_ratio_that_is_no_number_is_put_in_words():
         assert "Infinity" in by_value["options"]
 
 
+@each_dashboard
+def test_no_table_is_sorted_by_a_column_that_can_be_nan(dashboard):
+    steps = [step for panel in panels(dashboard) for step in panel.get("transformations", [])]
+    computed = {step["options"]["alias"] for step in steps if step["id"] == "calculateField"}
+    assert not computed & {step["options"]["sort"][0]["field"] for step in steps if step["id"] == "sortBy"}
+
+
+def test_a_row_leads_to_the_detail_of_its_route():
+    [table] = [panel for panel in panels(load("busy-vs-quiet")) if panel["type"] == "table"]
+    [link] = overrides(table)["Route"]["links"]
+    detail = load("busy-detail")
+    assert link["url"].startswith(f"/d/{detail['uid']}?var-route=${{__data.fields.Route")
+    passed = set(re.findall(r"\$\{(\w+):queryparam}", link["url"]))
+    assert {"workload", "busy_hour"} <= passed <= {each["name"] for each in detail["templating"]["list"]}
+
+
 def test_busy_and_quiet_keep_one_colour_each():
     colours = {"busy": set(), "quiet": set()}
-    for panel in panels(load("busy-vs-quiet")):
-        named = overrides(panel) | {panel["title"]: panel["fieldConfig"]["defaults"]}
-        for name, look in named.items():
-            if found := re.search("busy|quiet", name.lower()):
+    for panel in panels(load("busy-detail")):
+        for name, look in overrides(panel).items():
+            if (found := re.search("busy|quiet", name.lower())) and name != "When busy":
                 colours[found[0]].add(look["color"]["fixedColor"])
     assert colours == {"busy": {"orange"}, "quiet": {"blue"}}
 

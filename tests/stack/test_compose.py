@@ -126,15 +126,16 @@ def test_the_comparison_shows_the_simulated_history_at_once(prometheus):
     view = View(prometheus, "busy-vs-quiet", time.time() - 86_400, time.time())
     assert view.options["provider"].keys() == {"simulated"}
     assert view.options["workload"].keys() == {"simulated-history", "live-demo"}
-    findings = view.findings()
-    assert not any("compare" in sentence for sentence in findings), findings
-    assert view.table("Time to first token", "model").keys() == {"sim-small", "sim-large"}
+    assert "each route's own" in view.text("The comparison")
+    assert {"sim-small", "sim-large"} <= view.table("Worst first", "model").keys()
 
 
-def test_the_history_has_a_hang_and_two_features(prometheus):
+def test_the_history_has_a_hang_and_an_agent_whose_cache_breaks(prometheus):
     view = View(prometheus, "overview", time.time() - 6 * 3600, time.time(), workload="simulated-history")
-    assert view.table("By $rank_by", "group").keys() == {"chat", "search"}
-    *_, [(_, hanging)] = view.run(view.panel("In flight and overdue (all models)"))
+    assert view.table("By $rank_by", "group").keys() == {"chat", "search", "agent"}
+    [[(missed, _)]] = view.run(view.panel("Prompt tokens that missed the cache, by cause"))
+    assert missed == {"cause": "system"}
+    _, [(_, hanging)], _ = view.run(view.panel("In flight, overdue and stalled"))
     assert max(hanging.values()) > 0
 
 
@@ -142,11 +143,14 @@ def test_the_history_has_a_hang_and_two_features(prometheus):
 def test_the_live_demo_fills_the_panels(prometheus, name):
     # The range ends after now, because a chart's last point is rounded down to its step.
     view = View(prometheus, name, time.time() - 900, time.time() + 16, workload="live-demo")
-    # On a busy machine the proxy's own lag is too large for it to time such short stalls.
-    stalls_timed = prometheus.query('tokentach_longest_stall_seconds_count{workload="live-demo"}')
-    may_be_empty = {"Requests resent", "Server queue time, p95"}
-    if not stalls_timed:
-        may_be_empty.add("Streams that stalled for over 2 s")
+    may_be_empty = {
+        "Requests resent",
+        "Server queue time, p95",
+        "Errors by reason",
+        "Webhook replicas up now",
+    }
+    may_be_empty |= {"Task duration, median and p95", "Where a task's time goes"}
+    may_be_empty |= {"Prompt tokens that missed the cache, by cause"}
     empty = set()
     for panel in panels(view.dashboard):
         values = [value for series in view.run(panel) for _, points in series for value in points.values()]
@@ -184,7 +188,7 @@ def test_exemplars_of_a_chart_lead_to_exported_traces(prometheus):
     panel = view.panel("Time to first token, p95")
     assert panel["targets"][0]["exemplar"]
     view.run(panel)
-    found = prometheus.api("query_exemplars", query=view.sent[-3], start=time.time() - 900, end=time.time())
+    found = prometheus.api("query_exemplars", query=view.sent[-2], start=time.time() - 900, end=time.time())
     [link] = yaml.safe_load((STACK / "grafana/datasources.yaml").read_text())["datasources"][0]["jsonData"][
         "exemplarTraceIdDestinations"
     ]

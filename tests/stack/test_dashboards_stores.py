@@ -5,17 +5,23 @@ import re
 
 import pytest
 
-from tests.support.alert_rules import first_firings
-from tests.support.comparison import COMPARISON, assert_findings, hours_found, slowest_hour
+from tests.support.alert_rules import firings
+from tests.support.comparison import COMPARISON, TIMES, row_of, summary
 from tests.support.grafana import NAMES, View, panels
 from tests.support.incidents import HANG_BEGINS
 from tests.support.planted import at
 
 NATIVE = ("custom-buckets", "exponential")
 # The history has no figures about the proxy's process. test_compose.py runs these on the live demo.
-NEED_A_LIVE_PROXY = {"Timing error, worst pod", "Event-loop lag, p99", "CPU, share of one core", "Memory"}
-# Some of their queries have a result only when something is wrong, or only for one choice of a variable.
-PARTLY_EMPTY = ("Findings", "Load per hour", "Models in the last 5", "Time to first token, p95")
+NEED_A_LIVE_PROXY = {
+    "Webhook replicas up now",
+    "Timing error, worst pod",
+    "Event-loop lag, p99",
+    "CPU, share of one core",
+    "Memory",
+}
+# Some of their queries have a result only when something is wrong.
+PARTLY_EMPTY = ("Models in the last 5", "Errors by reason")
 
 
 @pytest.fixture(params=["prometheus2", "prometheus3", "victoria", *NATIVE])
@@ -48,43 +54,56 @@ def test_every_query_finds_numbers(open_view, name):
 
 
 @pytest.mark.parametrize(
-    ("workload", "expected"),
-    [
-        ("giving-up", {"Callers unanswered": 0.37, "Slower when busy": 15}),
-        ("unstreamed", {"Slower when busy.*unstreamed": 3}),
-        ("cron-job", {"Slower when busy": 3, "Also at equal prompt size": 3}),
-    ],
+    ("workload", "figure", "ratio"),
+    [("giving-up", "TTFT", 15), ("unstreamed", "Unstreamed", 3), ("cron-job", "TTFT", 3)],
 )
-def test_the_comparison(open_view, workload, expected):
-    view = open_view(COMPARISON, at(-20), at(4, 5), workload=workload)
-    assert (*hours_found(view), slowest_hour(view)) == (1, 2, 2)
-    assert_findings(view, expected)
+def test_the_comparison(open_view, workload, figure, ratio):
+    rows = summary(open_view(COMPARISON, at(-20), at(4, 5), workload=workload), "model")
+    model, row = next(iter(rows.items()))
+    assert (model, row["hours"]) == ("sim-large", (1, 2))
+    assert row["verdict"] in ("Worse", "Much worse")
+    assert row[f"{figure} {TIMES}"] == pytest.approx(ratio, rel=0.3)  # of as few as 48 requests
 
 
-def test_the_overview(open_view, stores):
-    assert open_view("overview", at(0), HANG_BEGINS + 120, workload="hang").colour("Hanging now") == "red"
-    assert open_view("overview", at(0), at(0, 26), workload="reasoning").tile("Hanging now") == 0
+def test_models_of_one_route_can_have_different_hours(open_view):
+    view = open_view(COMPARISON, at(-20), at(4, 5), workload="two-models")
+    assert [row_of(view, model)["hours"] for model in ("sim-large", "sim-small")] == [(1, 2), (1, 3)]
 
-    view = open_view("overview", at(1), at(2), workload="everything")
-    [[(_, stalled)]] = view.run(view.panel("Streams that stalled for over 2 s"))
-    stalls = [r.longest_stall_s > 2 for r in stores.services["everything"].records(1) if r.longest_stall_s]
-    during = [share for moment, share in stalled.items() if moment > at(1, 5)]
-    assert sum(during) / len(during) == pytest.approx(sum(stalls) / len(stalls), rel=0.15)
+
+def test_pods_that_were_scraped_once_are_counted(open_view, stores):
+    row = row_of(open_view(COMPARISON, at(-20), at(4, 5), workload="jobs"))
+    assert (row["hours"], row["Calls quiet"], row["Calls busy"]) == ((1, 2), 60, 240)
+    assert row[f"TTFT {TIMES}"] == pytest.approx(3, rel=0.3)
+    view = open_view("overview", at(-1), at(4), workload="jobs")
+    records = stores.services["jobs"].all_records()
+    shown = view.table("Workloads", "group")["shop/jobs"]
+    assert (shown["Requests"], shown["Output tokens"]) == (
+        len(records),
+        sum(r.output_tokens for r in records),
+    )
+
+
+def test_the_overview(open_view):
+    assert open_view("overview", at(0), HANG_BEGINS + 120, workload="hang").colour("Unanswered now") == "red"
+    assert open_view("overview", at(1), at(1, 30), workload="everything").colour("Frozen now") == "red"
 
 
 @pytest.mark.parametrize(
     ("workload", "hour", "expected"),
     [
         ("hang", 0, "ProviderNotAnswering Errors ErrorBudgetBurn"),
-        ("reasoning", 0, "SlowFirstToken ErrorBudgetBurn"),
         ("forty-pods", 0, "SlowFirstToken ErrorBudgetBurn"),
         ("cron-job", 1, ""),
-        ("everything", 1, "ProviderNotAnswering Errors ErrorBudgetBurn SlowFirstToken SlowGeneration Stalls"),
+        (
+            "everything",
+            1,
+            "ProviderNotAnswering StreamsFrozen Errors ErrorBudgetBurn SlowFirstToken SlowGeneration Stalls",
+        ),
     ],
 )
 def test_the_alerts(stores, store, workload, hour, expected):
     rules = "alerts-native.yaml" if store in NATIVE else "alerts.yaml"
-    fired = first_firings(stores[store], workload, at(hour), at(hour, 38), rules)
+    fired = firings(stores[store], workload, at(hour), at(hour, 38), rules)
     assert fired.keys() == {f"Tokentach{name}" for name in expected.split()}
 
 
@@ -98,4 +117,4 @@ def test_victoria_metrics_takes_every_query_with_200_short_lived_pods(stores, na
         row = view.table("Workloads", "group")["shop/two-hundred-pods"]
         assert (row["Requests"], row["TTFT p95"]) == (200, pytest.approx(0.65, rel=0.25))
     elif name == COMPARISON:
-        assert None not in hours_found(view)
+        assert None not in row_of(view)["hours"]

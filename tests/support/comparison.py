@@ -1,32 +1,22 @@
 """Reads the busy-against-quiet dashboard of a planted history."""
 
-import re
-
-import pytest
-
+from tests.support.grafana import in_words
 from tests.support.planted import START
 
 COMPARISON = "busy-vs-quiet"
+DETAIL = "busy-detail"
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def hour_of(view, tile):
-    """Counted from the start of the history."""
-    milliseconds = view.tile(tile)
-    return None if milliseconds is None else (milliseconds / 1000 - START) / 3600
+def summary(view, *key_labels):
+    """The main table's rows, with the verdict in words, and `hours`: quiet and busy, counted from START."""
+    rows = view.table("Worst first", *key_labels)
+    for row in rows.values():
+        row["verdict"] = in_words(view.panel("Worst first"), "When busy", row["When busy"])
+        starts = (row.get("Quiet hour"), row.get("Busy hour"))
+        row["hours"] = tuple(None if each is None else (each / 1000 - START) / 3600 for each in starts)
+    return rows
 
 
-def hours_found(view):
-    return hour_of(view, "Quiet hour begins"), hour_of(view, "Busy hour begins")
-
-
-def slowest_hour(view):
-    return hour_of(view, "Slowest hour of $worst_model begins")
-
-
-def assert_findings(view, expected):
-    """`expected` has a pattern and the planted value for each line that must show, in order. No other may."""
-    shown = view.findings()
-    assert len(shown) == len(expected), shown
-    for (sentence, value), (pattern, planted) in zip(shown.items(), expected.items(), strict=True):
-        assert re.search(pattern, sentence), shown
-        assert value == pytest.approx(planted, rel=0.2), shown
+def row_of(view, model="sim-large"):
+    return summary(view, "model")[model]

@@ -4,11 +4,12 @@ import json
 import math
 import re
 import time
+from functools import cmp_to_key
 from itertools import product
 from pathlib import Path
 
 DASHBOARDS = Path(__file__).parents[2] / "dashboards"
-NAMES = ("busy-vs-quiet", "overview", "proxy-health")
+NAMES = ("busy-detail", "busy-vs-quiet", "overview", "proxy-health")
 
 # $1 belongs to label_replace().
 _VARIABLE = re.compile(r"\$\{([^}]+)\}|\$([A-Za-z_]\w*)")
@@ -37,10 +38,30 @@ def _escape(value):
     return re.sub(r"[$^*{}\[\]+?.()|]", r"\\\\\g<0>", value)
 
 
-class View:
-    """A dashboard opened on a time range. `chosen` holds what the user picked or typed, by variable."""
+def _compare(one, other):
+    """As Grafana does: numbers by subtracting, so that NaN ties with everything, and blanks lowest."""
+    if one is None or other is None:
+        return (one is not None) - (other is not None)
+    difference = one - other
+    return 0 if math.isnan(difference) else difference
 
-    def __init__(self, prometheus, name, start, end, utc_offset=0, **chosen):
+
+def _quotient(left, right):
+    """As in JavaScript."""
+    if left is None or right is None or left == right == 0:
+        return math.nan
+    return left / right if right else math.inf
+
+
+class View:
+    """A dashboard opened on a time range. `chosen` holds what the user picked or typed, by variable.
+
+    With `now`, the range is a relative one, to which panels' own times apply. The queries of the variables in
+    `failing` fail, which leaves them empty.
+    """
+
+    def __init__(self, prometheus, name, start, end, utc_offset=0, now=None, failing=(), **chosen):
+        self._now, self._failing = now, failing
         self.dashboard = load(name)
         self.options = {}
         self._utc_offset = utc_offset
@@ -68,6 +89,8 @@ class View:
             return options[choice or variable["current"]["text"]]
         if variable["type"] != "query":
             return variable.get("query") if choice is None else choice
+        if variable["name"] in self._failing:
+            return ""
         options = self.options[variable["name"]] = self._options(variable)
         if choice is not None:
             return options[choice]
@@ -93,10 +116,11 @@ class View:
         return dict(sorted(options.items(), reverse=variable.get("sort") == 2))
 
     def panel(self, title, kind=None):
+        """By its title, or the title's first sentence."""
         [panel] = [
             panel
             for panel in panels(self.dashboard)
-            if panel["title"] == title and kind in (None, panel["type"])
+            if title in (panel["title"], panel["title"].partition(". ")[0]) and kind in (None, panel["type"])
         ]
         return panel
 
@@ -109,16 +133,16 @@ class View:
 
     def _run_target(self, panel, target):
         promql = self._substitute(target["expr"])
+        start, end = self._start, self._end
+        if self._now and "timeFrom" in panel:
+            start, end = self._now - {"5m": 300, "24h": 86_400}[panel["timeFrom"]], self._now
         if target.get("instant"):
-            return [
-                (labels, {self._end: value}) for labels, value in self._prometheus.query(promql, self._end)
-            ]
+            return [(labels, {self._end: value}) for labels, value in self._prometheus.query(promql, end)]
         least = {"15m": 900, None: 15}[panel.get("interval")]
-        step = least * math.ceil((self._end - self._start) / panel["maxDataPoints"] / least)
+        step = least * math.ceil((end - start) / panel["maxDataPoints"] / least)
         # Grafana aligns the points with the viewer's clock.
         start, end = (
-            (moment + self._utc_offset) // step * step - self._utc_offset
-            for moment in (self._start, self._end)
+            (moment + self._utc_offset) // step * step - self._utc_offset for moment in (start, end)
         )
         return self._prometheus.query_range(promql, start, end, step)
 
@@ -143,26 +167,45 @@ class View:
         for division, row in product(divisions, rows.values()):
             assert division["binary"]["operator"] == "/"
             left, right = (row.get(headings[division["binary"][side]]) for side in ("left", "right"))
-            if left is not None and right:
-                row[division["alias"]] = left / right
+            row[division["alias"]] = _quotient(left, right)
+        shown = sorted(rows.items())
         [order] = panel["transformations"][-2]["options"]["sort"]
-        column = headings[order["field"]]
-        return dict(
-            sorted(rows.items(), key=lambda row: row[1].get(column, -math.inf), reverse=order["desc"])
-        )
+        if order.get("desc"):
+            column = headings[order["field"]]
+            shown.sort(key=cmp_to_key(lambda one, other: -_compare(one[1].get(column), other[1].get(column))))
+        return dict(shown)
 
-    def findings(self):
-        """{sentence: value}, for each line that the comparison's first panel shows."""
-        panel = panels(self.dashboard)[0]
-        shown = {}
-        for target, series in zip(panel["targets"], self.run(panel), strict=True):
-            for labels, points in series:
-                sentence = re.sub(r"\{\{(\w+)}}", r"{\1}", self._fill(target["legendFormat"]))
-                shown[sentence.format(**labels)] = points[self._end]
-        return shown
+    def text(self, title):
+        """Of a tile that shows its series' name."""
+        [[(labels, _)]] = self.run(self.panel(title, "stat"))
+        return labels["text"]
 
     def colour(self, title):
         """Of a tile, or None where it has no value."""
-        value = self.tile(title)
+        return self._colour(title, self.tile(title))
+
+    def colours(self, title, step):
+        """{time: colour}, as if the tile had been looked at every `step` seconds of the range."""
+        [target] = self.panel(title, "stat")["targets"]
+        lines = self._prometheus.query_range(self._substitute(target["expr"]), self._start, self._end, step)
+        return {time: self._colour(title, value) for _, points in lines for time, value in points.items()}
+
+    def _colour(self, title, value):
         steps = self.panel(title, "stat")["fieldConfig"]["defaults"]["thresholds"]["steps"][1:]
         return None if value is None else [step["color"] for step in steps if value >= step["value"]][-1]
+
+
+def in_words(panel, heading, value):
+    """What a table's cell shows, by its column's range mappings. The first that matches wins."""
+    [mappings] = [
+        setting["value"]
+        for override in panel["fieldConfig"]["overrides"]
+        for setting in override["properties"]
+        if (override["matcher"]["options"], setting["id"]) == (heading, "mappings")
+    ]
+    ranges = (mapping["options"] for mapping in mappings)
+    return next(
+        each["result"]["text"]
+        for each in ranges
+        if each["from"] <= value and (each["to"] is None or value <= each["to"])
+    )

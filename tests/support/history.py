@@ -6,7 +6,16 @@ from tests.support import incidents, native_histograms, planted
 from tests.support.prometheus import backfill, running_prometheus, running_victoria_metrics
 
 # These servers take their samples over HTTP, which is slower, so they get only some of the histories.
-IN_EVERY_STORE = ("giving-up", "unstreamed", "cron-job", "hang", "reasoning", "forty-pods", "everything")
+IN_EVERY_STORE = (
+    "giving-up",
+    "unstreamed",
+    "cron-job",
+    "hang",
+    "jobs",
+    "two-models",
+    "forty-pods",
+    "everything",
+)
 
 
 class Stores:

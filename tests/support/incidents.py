@@ -9,34 +9,12 @@ import heapq
 from dataclasses import replace
 from random import Random
 
-from deploy.compose.history.traffic import (
-    LARGE,
-    SMALL,
-    Conditions,
-    Model,
-    Request,
-    judge,
-    simulate,
-)
+from deploy.compose.history.agent import simulate_agent
+from deploy.compose.history.traffic import LARGE, SMALL, Conditions, Model, Request, simulate
 from tests.support.planted import Run, Service, at, burst, quiet_then_busy
-from tokentach.export import catalogue
 from tokentach.record import Record, format_time
 
 HANG_BEGINS = at(0, 20)
-THINKER = Model("sim-thinker", 25, 60)
-SLOW_THINKER = Model("sim-slow-thinker", 100, 60)
-# Left out to keep the history small.
-_NOT_READ = (catalogue.FIRST_ANSWER, catalogue.E2E_TPS, catalogue.CHARS_PER_S, catalogue.LOOP_LAG)
-_ADDED_AFTER_0_1_0 = (
-    catalogue.UNANSWERED_WAIT,
-    catalogue.FAILED,
-    catalogue.OVERDUE,
-    catalogue.START_TIME,
-    catalogue.LOOP_BLOCKED,
-    catalogue.MEMORY_PRESSURE,
-    catalogue.RELOAD_SUCCESSFUL,
-    catalogue.RELOADS,
-)
 
 
 def _brief(name, requests, minutes=40, scrape_seconds=30, runs=()):
@@ -51,31 +29,54 @@ def _hang(name, per_hour, share, scrape_seconds):
     return _brief(name, list(simulate(conditions, at(0), at(0, 40), name, [LARGE])), 40, scrape_seconds)
 
 
-def _reasoning(name, model, scrape_seconds):
-    """Steady, then idle, then everything at once, beside a quick model."""
-    steady = burst(name, 0, 600, model, minutes=20)
-    sudden = burst(name, 25 / 60, 6000, model, minutes=1)
-    return _brief(name, [*steady, *sudden, *burst(name, 0, 300, SMALL, minutes=40)], 40, scrape_seconds)
+def six_routes(name, slow, seed=0, scale=1):
+    """Route `r<n>` is quiet in hour n and busy in hour 5 - n. `slow` is three times slower in its busy hour.
+
+    That route has little traffic, and `r0` has so little that its percentiles move by chance.
+    """
+    requests = []
+    for number, usual in enumerate((45, 300, 200, 1500, 120, 400)):
+
+        def conditions(moment, number=number, usual=usual):
+            hour = (moment - at(0)) // 3600
+            slowdown = 3 if (f"r{number}", hour) == (slow, 5 - number) else 1
+            rate = scale * usual * {number: 0.8, 5 - number: 2}.get(hour, 1)
+            return Conditions(rate, slowdown, slowdown, median_prompt_tokens=1500, prompt_spread=0.3)
+
+        requests += simulate(conditions, at(0, -6), at(6), f"r{number}", [LARGE], 10 * seed + number)
+    runs = (Run("a", at(0, -7), at(3, 20)), Run("b", at(3, 19) + 13, at(6, 7)))
+    return Service(name, Conditions(0), {}, hours=6, runs=runs, extra=requests)
 
 
-def _batches():
-    """A slow model is called in runs, with long pauses between them. The third run gets no answer."""
-    runs = [
-        *burst("batches", 0, 600, SLOW_THINKER, minutes=1),
-        *burst("batches", 18 / 60, 600, SLOW_THINKER, minutes=1),
-        *burst("batches", 38 / 60, 600, SLOW_THINKER, minutes=1, hanging_share=1, give_up_after_s=1200),
+def _two_models():
+    """The small model is not used in the route's busiest hour, so it has a busy hour of its own."""
+    small = [
+        each
+        for hour, rate in ((0, 100), (1, 60), (3, 300))
+        for each in burst("two-models", hour, rate, SMALL)
     ]
-    return _brief("batches", runs, 55, 60)
+    return quiet_then_busy("two-models", small)
 
 
-def _two_routes():
-    """The batch route has the most traffic, in hour 0. The other route is five times slower in hour 2."""
-    batch = [
-        request
-        for hour, per_hour in enumerate((5000, 100, 100, 100))
-        for request in burst("batch", hour, per_hour, SMALL)
-    ]
-    return quiet_then_busy("two-routes", batch, start_slowdown=5, requests_per_hour=1200)
+def _jobs():
+    """Every 20 minutes a pod serves 40 requests and is scraped once. Some begin just before the hour."""
+    runs, requests = [], []
+    for number in range(12):
+        began = at(0, 20 * number) - 80
+        runs.append(Run(f"{number:02}", began, began + 121))
+        conditions = Conditions(
+            60 * (40, 20, 80, 40)[number // 3], 3 if number // 3 == 2 else 1, stopped_share=0
+        )
+        requests += simulate(lambda _, now=conditions: now, began, began + 60, "jobs", [LARGE], number)
+    return Service("jobs", Conditions(0), {}, runs=tuple(runs), extra=requests)
+
+
+def _unpriced():
+    return _brief(
+        "unpriced",
+        [*burst("unpriced", 0, 300, SMALL, 20), *burst("unpriced", 0, 900, replace(LARGE, price=None), 20)],
+        20,
+    )
 
 
 def _unstreamed(name, per_hour):
@@ -107,15 +108,13 @@ def short_lived_pods(name, pods, seconds_apart, lifetime, scrape_seconds, model)
     for number in range(pods):
         began = at(0, 1) + number * seconds_apart
         [request] = simulate(lambda _: Conditions(60), at(0), at(0, 1), name, [model], number)
-        requests.append(Request(began + 0.5, request.record))
+        requests.append(replace(request, began=began + 0.5))
         runs.append(Run(f"28f9c7d5b6-{number:05}", began, began + lifetime, serves_for=1))
     return Service(name, Conditions(0), {}, runs=tuple(runs), extra=requests, scrape_seconds=scrape_seconds)
 
 
 def two_hundred_pods():
-    service = short_lived_pods("two-hundred-pods", 200, 54, 70, 60, LARGE)
-    service.without = _NOT_READ
-    return service
+    return short_lived_pods("two-hundred-pods", 200, 54, 70, 60, LARGE)
 
 
 def _everything():
@@ -129,6 +128,7 @@ def _everything():
         feature="chat",
     )
     others = [
+        *simulate_agent(lambda _: Conditions(0), at(2), at(4), "everything", breaks_from=at(3)),
         *(request for hour in range(4) for request in burst("everything", hour, 100, LARGE, streamed=False)),
         *burst(
             "everything",
@@ -136,12 +136,14 @@ def _everything():
             600,
             LARGE,
             hanging_share=0.2,
-            give_up_after_s=8,
+            give_up_after_s=15,
+            frozen_share=0.2,
+            generation_slowdown=4,
             stalled_share=0.3,
             feature="search",
         ),
     ]
-    return Service("everything", usual, {}, extra=others)
+    return Service("everything", usual, {}, extra=others, without=())
 
 
 def through_a_server(name, arrivals, hours, slots):
@@ -169,8 +171,7 @@ def through_a_server(name, arrivals, hours, slots):
             duration_s=duration,
             output_tps=40.0,
         )
-        judge(record)
-        requests.append(Request(began, record))
+        requests.append(Request(began, record, prompt_tokens))
     return Service(name, Conditions(0), {}, hours=hours, extra=requests)
 
 
@@ -200,16 +201,11 @@ def recorded_traffic(path, day, slots):
 def services():
     usual, busy = Conditions(600), {"requests_per_hour": 2000}
     quiet = {"requests_per_hour": 400}
-    within_class = {"median_prompt_tokens": 1500, "prompt_spread": 0.15}
+    thinker = Model("sim-thinker", 0.4, 60, thinking_s=(20, 30))
     listed = (
         _hang("hang", 1200, 0.9, 30),
         _hang("sparse-hang", 120, 1, 60),
-        _brief("slow-neighbour", burst("sparse-hang", 0, 600, replace(SLOW_THINKER, name=LARGE.name), 30)),
-        _hang("partial-hang", 1200, 0.4, 15),
-        _reasoning("reasoning", THINKER, 15),
-        _reasoning("rarely-scraped", THINKER, 120),
-        _reasoning("long-reasoning", SLOW_THINKER, 30),
-        _batches(),
+        _hang("partial-hang", 1200, 0.2, 15),
         Service(
             "outage",
             usual,
@@ -217,21 +213,23 @@ def services():
             hours=6,
         ),
         quiet_then_busy("giving-up", hanging_share=0.37, give_up_after_s=10),
-        _two_routes(),
+        six_routes("six-routes", slow="r4"),
+        _two_models(),
+        _jobs(),
+        _brief("thinking", burst("thinking", 0, 300, thinker, 40, asks_for_reasoning=True)),
+        Service(
+            "two-days",
+            Conditions(0),
+            {hour: {"requests_per_hour": rate} for hour, rate in {0: 100, 1: 60, 24: 300, 25: 120}.items()},
+            hours=26,
+            runs=(Run("a", at(0, -7), at(2, 7)), Run("b", at(24, -7), at(26, 7))),
+        ),
+        _unpriced(),
         _long_requests(),
         _unstreamed("unstreamed", (600, 400, 2000, 600)),
-        _unstreamed("mostly-uncompared", (40, 10, 2000, 40)),
-        Service("quiet-incident", usual, {1: quiet | {"start_slowdown": 5}, 2: busy}),
-        Service("third-hour", usual, {1: quiet, 2: busy, 3: {"start_slowdown": 5}}),
         quiet_then_busy(
             "bad-key",
             burst("bad-key", 2.5, 2000, LARGE, minutes=10, rejected_share=1, rejected_status=401),
-        ),
-        Service(
-            "within-class",
-            replace(usual, **within_class),
-            {1: quiet, 2: busy | {"median_prompt_tokens": 6000}},
-            models=(SMALL,),
         ),
         _cron_job(),
         _brief(
@@ -239,8 +237,5 @@ def services():
         ),
         short_lived_pods("forty-pods", 40, 10, 1800, 120, Model("sim-slow", 12, 55)),
         _brief("rate-limit", burst("rate-limit", 0, 600, LARGE, minutes=20, rate_limit_left=0.04), 20),
-        replace(quiet_then_busy("old-version", start_slowdown=3), without=_ADDED_AFTER_0_1_0),
     )
-    for service in listed:
-        service.without += _NOT_READ
     return {service.name: service for service in (*listed, _everything())}

@@ -9,9 +9,12 @@ from random import Random
 
 from deploy.compose.history.scrapes import Proxy, openmetrics_lines
 from deploy.compose.history.traffic import LARGE, SMALL, Conditions, simulate
+from tokentach.export.metrics import catalogue
 
 START = 1_767_225_600  # 2026-01-01 00:00 UTC
 SCRAPE_SECONDS = 120
+# Most histories leave these out, to stay small.
+SELDOM_READ = (catalogue.FIRST_ANSWER, catalogue.E2E_TPS, catalogue.CHARS_PER_S, catalogue.LOOP_LAG)
 
 
 def at(hour, minute=0):
@@ -41,7 +44,7 @@ class Service:
     in_kubernetes: bool = True
     extra: list = field(default_factory=list)
     scrape_seconds: int = SCRAPE_SECONDS
-    without: tuple = ()
+    without: tuple = SELDOM_READ
 
     def __post_init__(self):
         self.runs = self.runs or (Run("a", at(0, -7), at(self.hours, 7)),)
@@ -115,6 +118,7 @@ def _fleet():
             10: {"requests_per_hour": 2000, "rejected_share": 0.9},  # most requests, counting retries
         },
         hours=11,
+        without=(catalogue.FIRST_ANSWER, catalogue.E2E_TPS, catalogue.LOOP_LAG),
         models=(SMALL, LARGE),
         runs=(
             # All are down from 5:10 to 5:50. The odd seconds keep scrapes off the hour.
@@ -143,7 +147,6 @@ def services():
             _fleet(),
             quiet_then_busy("steady"),
             quiet_then_busy("prompts", median_prompt_tokens=5000),
-            quiet_then_busy("both", median_prompt_tokens=3000, start_slowdown=2),
             quiet_then_busy("generation", generation_slowdown=2),
             quiet_then_busy("rejected", rejected_share=0.2),
             # The quick model's share falls when busy, so the two together look slower, though neither is.
@@ -151,11 +154,6 @@ def services():
                 "mix",
                 extra=burst("mix", 1, 150, SMALL) + burst("mix", 2, 40, SMALL),
                 requests_per_hour=1500,
-            ),
-            Service(
-                "flat",
-                Conditions(600),
-                {1: {"requests_per_hour": 570}, 2: {"requests_per_hour": 640, "start_slowdown": 3}},
             ),
             Service(
                 "small",

@@ -3,14 +3,14 @@
 from tokentach.export.metrics.catalogue import METRICS
 
 _TARGET_LABELS = {"__name__", "job", "instance", "namespace", "workload", "pod"}
-# All that version 0.1.0 has of these. They are read for tokentach's job alone.
-_STANDARD_NAMES = ("process_cpu_seconds_total", "process_resident_memory_bytes")
+# The webhook's, and what Prometheus says of its scrapes.
+_NOT_THE_PROXYS = {"up": (), "tokentach_webhook_admissions_total": ("result",)}
 _LABELS_OF_LEVEL = {"process": (), "route": ("provider", "route"), "model": ("provider", "route", "model")}
 
 
 def exported_labels():
     """The label names of each metric, from its declaration."""
-    labels = dict.fromkeys(_STANDARD_NAMES, _TARGET_LABELS)
+    labels = {name: {*_TARGET_LABELS, *own} for name, own in _NOT_THE_PROXYS.items()}
     for metric in METRICS:
         own = {*_TARGET_LABELS, *_LABELS_OF_LEVEL[metric.level], *metric.labels}
         if metric.type == "histogram":

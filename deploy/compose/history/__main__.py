@@ -1,6 +1,7 @@
 """Writes two days of a simulated service whose provider runs short of capacity every afternoon.
 
-The service has two features, and its provider hangs once, a few hours before the end.
+It has three features. A few hours before the end its provider hangs once, and a release breaks its agent's
+prompt cache.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from .agent import simulate_agent
 from .scrapes import Proxy, write_openmetrics
 from .traffic import LARGE, SMALL, Conditions, Request, simulate
 
@@ -17,6 +19,7 @@ LABELS = {"job": "tokentach", "instance": "simulated-history", "workload": "simu
 _SCRAPE_SECONDS = 120
 _PEAK_HOUR_UTC = 14.5
 _HANG_BEGINS_BEFORE_END_S = 2.5 * 3600
+_CACHE_BREAKS_BEFORE_END_S = 3 * 3600
 _HANG_S = 8 * 60
 
 
@@ -59,6 +62,7 @@ def _requests(start: float, end: float) -> list[Request]:
     return [
         *simulate(chat, start, end, "demo", [LARGE]),
         *simulate(search, start, end, "demo", [SMALL], seed=1),
+        *simulate_agent(conditions_at, start, end, "demo", end - _CACHE_BREAKS_BEFORE_END_S),
     ]
 
 

@@ -1,25 +1,27 @@
-"""Plays requests through the proxy's metrics code, and writes what Prometheus would have scraped."""
+"""Plays requests through the proxy's judge, linker and metrics, and writes what Prometheus would scrape."""
 
-import heapq
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
 from operator import itemgetter
 from pathlib import Path
 
-from tokentach.config.schema import LabelSettings, MetricsSettings
+import msgspec
+
+from tokentach.config.schema import LabelSettings, MetricsSettings, Objectives
 from tokentach.export.metrics import Metrics, catalogue
 from tokentach.export.metrics.declaration import Metric
 from tokentach.export.metrics.store import Distribution, Number, Store
+from tokentach.export.metrics.tasks import TaskMetrics
+from tokentach.measure.judgement import Judge, Trouble
 
 from .traffic import PROVIDER, Request
 
 # These would describe this program, not the simulated proxy.
 _NOT_SIMULATED = (catalogue.CPU, catalogue.RESIDENT_MEMORY)
-
-_Event = tuple[float, Callable[[], None]]
+_DEFAULT_OBJECTIVES = Objectives()
 
 
 @dataclass(frozen=True)
@@ -38,24 +40,48 @@ class Proxy:
         return [each for each in catalogue.METRICS if each not in (*_NOT_SIMULATED, *self.without)]
 
 
-def _events(request: Request, metrics: Metrics, in_flight: dict[str, int]) -> Iterator[_Event]:
-    record = request.record
+class _Replay:
+    """Stands in for the part of the proxy that follows a request from its start to its end."""
 
-    def add_in_flight(change: int) -> None:
-        route = str(record.route)
-        in_flight[route] = in_flight.get(route, 0) + change
-        metrics.set_in_flight(PROVIDER, route, in_flight[route])
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._judge = Judge()
+        self._tasks = TaskMetrics(metrics)
+        self._in_flight: dict[int, Request] = {}
+        self._routes: Counter[str] = Counter()
 
-    def add_overdue(change: int) -> None:
-        metrics.series_of(record).add_overdue(change)
+    def start(self, request: Request) -> None:
+        self._in_flight[id(request)] = request
+        self._metrics.count_started(request.record)
+        self._move_in_flight(request, 1)
 
-    yield request.began, partial(metrics.count_started, record)
-    yield request.began, partial(add_in_flight, 1)
-    if overdue := request.overdue:
-        yield overdue[0], partial(add_overdue, 1)
-        yield overdue[1], partial(add_overdue, -1)
-    yield request.ended, partial(add_in_flight, -1)
-    yield request.ended, partial(metrics.add_record, record)
+    def end(self, request: Request) -> None:
+        del self._in_flight[id(request)]
+        self._move_in_flight(request, -1)
+        record, after_s = request.record, request.record.duration_s or 0
+        self._judge.conclude(
+            record, _DEFAULT_OBJECTIVES, request.progress(after_s), request.delivery, after_s
+        )
+        self._metrics.add_record(record)
+        self._tasks.add(record)
+
+    def set_gauges(self, now: float) -> None:
+        for gauge in (catalogue.OVERDUE, catalogue.STALLED):
+            for series in self._metrics.store.read(gauge):
+                series.value = 0
+        for request in self._in_flight.values():
+            after_s = now - request.began
+            trouble = self._judge.trouble(
+                request.record, _DEFAULT_OBJECTIVES, request.progress(after_s), after_s
+            )
+            if trouble:
+                of_model = self._metrics.series_of(msgspec.structs.replace(request.record, duration_s=None))
+                (of_model.add_overdue if trouble is Trouble.OVERDUE else of_model.add_stalled)(1)
+
+    def _move_in_flight(self, request: Request, change: int) -> None:
+        route = str(request.record.route)
+        self._routes[route] += change
+        self._metrics.set_in_flight(PROVIDER, route, self._routes[route])
 
 
 def replay(proxy: Proxy, scrape_seconds: int, *, exponential: bool = False) -> Iterator[tuple[int, Store]]:
@@ -63,13 +89,16 @@ def replay(proxy: Proxy, scrape_seconds: int, *, exponential: bool = False) -> I
     labels = {name: LabelSettings(header=name) for each in proxy.requests for name in each.record.labels}
     metrics = Metrics(MetricsSettings(), labels, exponential=exponential)
     metrics.store.read(catalogue.START_TIME)[0].value = proxy.started
-    in_flight: dict[str, int] = {}
-    events = (_events(request, metrics, in_flight) for request in proxy.requests)
-    pending = list(heapq.merge(*events, key=itemgetter(0)))[::-1]
+    played = _Replay(metrics)
+    events = [(each.began, played.start, each) for each in proxy.requests]
+    events += [(each.ended, played.end, each) for each in proxy.requests]
+    pending = sorted(events, key=itemgetter(0))[::-1]
     for now in range(int(proxy.started) + scrape_seconds, int(proxy.stopped) + 1, scrape_seconds):
         while pending and pending[-1][0] <= now:
-            pending.pop()[1]()
+            _, handle, request = pending.pop()
+            handle(request)
         if not proxy.unscraped[0] <= now < proxy.unscraped[1]:
+            played.set_gauges(now)
             yield now, metrics.store
         # These readings expire by the real clock, which hardly moves here.
         for reading in metrics.store.read(catalogue.RATE_LIMIT_REMAINING):

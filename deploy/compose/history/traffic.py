@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from tokentach.config.schema import Objectives, Price
+from tokentach.config.schema import Price
 from tokentach.measure.cost import fill_cost
 from tokentach.measure.evidence import Delivery, Progress, Silence
-from tokentach.measure.judgement import Judge
 from tokentach.record import Record, format_time
 from tokentach.wire.billing import Bill, Billed
 
 PROVIDER = "simulated"
 
-OBJECTIVES = Objectives(ttft_seconds=1, output_tps=20, reply_seconds=30)
 _PROMPT_TOKENS_PER_S = 25_000
 _FEWEST_TOKENS_FOR_A_SPEED = 12
 
@@ -25,6 +23,7 @@ class Model:
     idle_ttft_s: float
     idle_tokens_per_s: float
     price: Price | None = None
+    thinking_s: tuple[float, float] = (0, 0)  # the least and the most time of its hidden reasoning
 
 
 SMALL = Model("sim-small", 0.15, 110, Price(input=0.1, output=0.4))
@@ -40,13 +39,17 @@ class Conditions:
     generation_slowdown: float = 1
     median_prompt_tokens: float = 700
     rejected_share: float = 0
-    stalled_share: float = 0
+    stalled_share: float = 0  # streams that pause for some seconds, and go on
     median_output_tokens: float = 90
     prompt_spread: float = 1  # the deviation of the logarithm of a prompt's size
     streamed: bool = True
     rejected_status: int = 429
     hanging_share: float = 0
-    give_up_after_s: float = 600  # how long a caller waits for a request that hangs
+    frozen_share: float = 0  # streams that go silent for good
+    give_up_after_s: float = 600  # how long a caller waits for a request that hangs or has frozen
+    stopped_share: float = 0.005  # callers who press Stop, at any moment of a healthy request
+    output_spread: float = 0.9
+    asks_for_reasoning: bool = False
     cached_share: float = 0
     rate_limit_left: float | None = None
     reports_queue_time: bool = False
@@ -55,20 +58,31 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Request:
+    """Its record is not judged yet: that depends on what the proxy that serves it has seen before."""
+
     began: float
     record: Record
+    prompt_tokens: int = 0
+    says_reasoning: bool = False
+    frozen_at_s: float = math.inf
 
     @property
     def ended(self) -> float:
         return self.began + (self.record.duration_s or 0)
 
-    @property
-    def overdue(self) -> tuple[float, float] | None:
-        """From when until when it was past its objective with no content."""
+    def progress(self, after_s: float) -> Progress:
+        """What the proxy would know of it by then."""
         record = self.record
-        limit = (OBJECTIVES.ttft_seconds if record.request_stream else OBJECTIVES.reply_seconds) or math.inf
-        waited = record.ttft_s or record.duration_s or 0
-        return (self.began + limit, self.began + waited) if waited > limit else None
+        silence, since = Silence.BEFORE_CONTENT, 0.0
+        if record.ttft_s is not None and after_s >= record.ttft_s:
+            silence, since = Silence.BETWEEN_CONTENT, min(after_s, self.frozen_at_s)
+        is_owed = record.outcome != "http_error"
+        stream = bool(record.request_stream)
+        return Progress(stream, silence if is_owed else None, since, self.prompt_tokens, self.says_reasoning)
+
+    @property
+    def delivery(self) -> Delivery:
+        return Delivery(hidden_tokens=self.record.reasoning_tokens if self.record.outcome == "ok" else None)
 
 
 def simulate(
@@ -89,30 +103,18 @@ def simulate(
         for _ in range(int(count)):
             began, model = minute + random.uniform(0, 60), random.choice(models)
             for retry in (False, True):
-                record = _answer(model, conditions, random)
-                record.time, record.route, record.retry = format_time(began), route, retry
-                judge(record)
-                _fill_cost(record, model)
-                yield Request(began, record)
-                if record.status != 429:
+                request = answer(began, route, model, conditions, random)
+                request.record.retry = retry
+                yield request
+                if request.record.status != 429:
                     break
                 began += 1
 
 
-def judge(record: Record) -> None:
-    progress = Progress(bool(record.request_stream), None if record.status else Silence.BEFORE_CONTENT)
-    Judge().conclude(record, OBJECTIVES, progress, Delivery(), record.duration_s or 0)
-
-
-def _fill_cost(record: Record, model: Model) -> None:
-    if model.price and record.input_tokens and record.output_tokens:
-        tokens = Billed(record.input_tokens, record.output_tokens, record.cached_input_tokens or 0)
-        fill_cost(record, Bill(parts=[tokens]), {model.name: model.price})
-
-
-def _answer(model: Model, conditions: Conditions, random: Random) -> Record:
+def answer(began: float, route: str, model: Model, conditions: Conditions, random: Random) -> Request:
     record = Record(
-        time="",
+        time=format_time(began),
+        route=route,
         provider=PROVIDER,
         operation="chat",
         request_model=model.name,
@@ -126,47 +128,64 @@ def _answer(model: Model, conditions: Conditions, random: Random) -> Record:
     )
     if conditions.rate_limit_left is not None:
         record.rate_limit_remaining = {"tokens": conditions.rate_limit_left}
+    prompt_tokens = round(
+        conditions.median_prompt_tokens * random.lognormvariate(0, conditions.prompt_spread)
+    )
+    frozen_at_s = math.inf
     if random.random() < conditions.rejected_share:
         record.status = conditions.rejected_status
         record.outcome, record.speed_skipped = "http_error", "incomplete"
         record.duration_s = record.first_byte_s
-        return record
+    else:
+        _generate(record, prompt_tokens, model, conditions, random)
+        if random.random() < conditions.hanging_share:
+            record.ttft_s = None
+            _leave(record, conditions.give_up_after_s)
+        elif record.ttft_s is not None and random.random() < conditions.frozen_share:
+            frozen_at_s = random.uniform(record.ttft_s, record.duration_s or 0)
+            _leave(record, frozen_at_s + conditions.give_up_after_s)
+        elif random.random() < conditions.stopped_share:
+            _leave(record, random.uniform(0, record.duration_s or 0))
+    if model.price and record.input_tokens and record.output_tokens:
+        tokens = Billed(record.input_tokens, record.output_tokens, record.cached_input_tokens or 0)
+        fill_cost(record, Bill(parts=[tokens]), {model.name: model.price})
+    return Request(began, record, prompt_tokens, conditions.asks_for_reasoning, frozen_at_s)
 
-    if conditions.hanging_share and random.random() < conditions.hanging_share:
-        record.status = record.first_byte_s = record.rate_limit_remaining = None
-        record.outcome, record.speed_skipped = "client_closed", "incomplete"
-        record.duration_s = conditions.give_up_after_s
-        return record
-    _generate(record, model, conditions, random)
-    return record
+
+def _leave(record: Record, after_s: float) -> None:
+    record.outcome, record.speed_skipped, record.duration_s = "client_closed", "incomplete", after_s
+    record.output_tps = record.e2e_tps = record.chars_per_s = record.reasoning_tokens = None
+    if record.ttft_s is None or after_s < record.ttft_s:
+        record.status = record.first_byte_s = record.rate_limit_remaining = record.server_queue_s = None
+        record.ttft_s = record.first_answer_s = record.longest_stall_s = record.response_model = None
+        record.input_tokens = record.cached_input_tokens = record.output_tokens = None
 
 
-def _generate(record: Record, model: Model, conditions: Conditions, random: Random) -> None:
-    size = random.lognormvariate(0, conditions.prompt_spread)
-    record.input_tokens = prompt_tokens = round(conditions.median_prompt_tokens * size)
+def _generate(
+    record: Record, prompt_tokens: int, model: Model, conditions: Conditions, random: Random
+) -> None:
     record.stream, record.response_model = conditions.streamed, model.name
+    record.input_tokens = prompt_tokens
     record.cached_input_tokens = round(prompt_tokens * conditions.cached_share)
-    record.output_tokens = tokens = math.ceil(conditions.median_output_tokens * random.lognormvariate(0, 0.9))
+    tokens = math.ceil(conditions.median_output_tokens * random.lognormvariate(0, conditions.output_spread))
+    record.reasoning_tokens = round(random.uniform(*model.thinking_s) * model.idle_tokens_per_s)
+    record.output_tokens = tokens + record.reasoning_tokens
     record.output_estimated = random.random() < 0.02
     idle_ttft = model.idle_ttft_s + prompt_tokens / _PROMPT_TOKENS_PER_S
     ttft = idle_ttft * conditions.start_slowdown * random.lognormvariate(0, 0.25)
+    if conditions.reports_queue_time:
+        record.server_queue_s = ttft * (1 - 0.95 / conditions.start_slowdown)
+    ttft += record.reasoning_tokens * conditions.generation_slowdown / model.idle_tokens_per_s
     gap = conditions.generation_slowdown / model.idle_tokens_per_s * random.lognormvariate(0, 0.15)
     stall = random.uniform(2, 7) if random.random() < conditions.stalled_share else 0
     generating = tokens * gap + stall
     record.duration_s = ttft + generating
-    if conditions.reports_queue_time:
-        record.server_queue_s = ttft * (1 - 0.95 / conditions.start_slowdown)
+    record.e2e_tps = record.output_tokens / record.duration_s
     if not conditions.streamed:
         record.first_byte_s, record.speed_skipped = record.duration_s, "not_streamed"
-        record.e2e_tps = tokens / record.duration_s
         return
     record.ttft_s = record.first_answer_s = ttft
     record.longest_stall_s = stall + 3 * gap
-
-    if random.random() < 0.005 * conditions.start_slowdown:
-        record.outcome, record.speed_skipped = "client_closed", "incomplete"
-        return
-    record.e2e_tps = tokens / record.duration_s
     if tokens < _FEWEST_TOKENS_FOR_A_SPEED:
         record.speed_skipped = "burst"
     else:

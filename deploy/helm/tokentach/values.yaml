@@ -79,10 +79,11 @@ prometheusRule:
   runbookUrl: docs/alerts.md
   # docs/alerts.md explains each.
   thresholds:
-    firstTokenSeconds: 5
-    outputTokensPerSecond: 10
+    # Unless you set these two, the proxy judges each request for the work asked.
+    # firstTokenSeconds: 5
+    # outputTokensPerSecond: 10
     errorRatio: 0.05
-    stallSeconds: 5
+    stallSeconds: 10
     stallRatio: 0.05
     unansweredRatio: 0.1
     objectiveTarget: 0.99

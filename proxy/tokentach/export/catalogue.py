@@ -1,1 +1,0 @@
-from tokentach.export.metrics.catalogue import *  # noqa: F403
