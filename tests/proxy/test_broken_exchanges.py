@@ -72,6 +72,15 @@ def test_a_reset_is_never_passed_on_as_a_clean_end(caller, upstream, framing):
     assert caller.record()["outcome"] == "truncated"
 
 
+def test_a_cut_reply_does_not_look_whole_to_an_http_1_0_client(shared_proxy, upstream):
+    upstream.script = lambda served: (served.begin(), served.send_chunk(TEXT[0]), served.close())
+    with Client(shared_proxy.port) as client:
+        client.send(b"GET /up/x HTTP/1.0\r\n\r\n")
+        assert (client.status(), client.file.read(len(TEXT[0]))) == (200, TEXT[0])
+        with pytest.raises(ConnectionResetError):
+            client.file.read()
+
+
 def test_bytes_that_wait_for_a_slow_client_outlive_the_upstream(caller, upstream):
     body = b": padding\n\n" * 1_000_000
 

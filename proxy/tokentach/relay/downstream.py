@@ -16,7 +16,7 @@ from tokentach.relay.aiohttp_internals.heads import HeadReader, MalformedHead, R
 from tokentach.relay.bodies import Body
 from tokentach.relay.failures import Failure, overload, refusal
 from tokentach.relay.idle_timer import IdleTimer
-from tokentach.relay.sockets import was_closed, was_reset
+from tokentach.relay.sockets import reset_on_close, was_closed, was_reset
 from tokentach.relay.tls import TlsSession
 from tokentach.resources.budget import Budget, Reservation
 
@@ -118,6 +118,13 @@ class ClientConnection(asyncio.BufferedProtocol):
         """Closes once all is written. If the reply's body is unfinished, this is what shows it was cut."""
         client_is_sending = self._body is not None or self._is_tunnel or bool(self._waiting)
         self._close(linger=client_is_sending)
+
+    def reset(self) -> None:
+        """Shows that a body was cut, where a close would have been its regular end."""
+        self.handler = None
+        if self._transport and not self._transport.is_closing():
+            reset_on_close(self._transport.get_extra_info("socket"))
+            self._transport.close()
 
     # For the relay
 

@@ -313,6 +313,8 @@ class Exchange:
         # The rest of an upload is still shown to measuring, so that the record can name the model.
         if pipe and not failure and not pipe.ends_by_closing:
             client.finish(keep_alive=pipe.keep_alive, on_discarded=observation.add_request_bytes)
+        elif pipe and failure and pipe.ends_by_closing:
+            client.reset()
         elif pipe or not failure or not failure.status:
             client.hang_up()
         else:

@@ -2,6 +2,7 @@
 
 import select
 import socket
+import struct
 import sys
 from contextlib import suppress
 from typing import Final
@@ -34,6 +35,10 @@ def upstream_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _UPSTREAM_RECEIVE_BYTES)
     _set_tcp_options(connection, _UNSENT | _KEEPALIVE)
     return connection
+
+
+def reset_on_close(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 def was_reset(connection: socket.socket) -> bool:
