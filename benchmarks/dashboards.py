@@ -1,6 +1,6 @@
 """Counts a fleet's series and times the comparison's queries, with classic and with native histograms.
 
-python -m benchmarks.dashboards [--keep FOLDER] [--verbose] [STORE...]
+python -m benchmarks.dashboards [--keep FOLDER] [--scrape-seconds N] [--verbose] [STORE...]
 """
 
 import argparse
@@ -9,23 +9,24 @@ import statistics
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 from deploy.compose.history.scrapes import Proxy, openmetrics_lines
 from deploy.compose.history.traffic import Conditions, simulate
 from tests.support import native_histograms
-from tests.support.grafana import View, collapsed_panels, open_panels
+from tests.support.grafana import View, panels
 from tests.support.prometheus import backfill, running_prometheus
 
-TARGET_SECONDS = 5
+TARGET_SECONDS = 3
 RUNS = 3
 NATIVE_STORES = ("custom-buckets", "exponential")
 STORES = ("prometheus2", "prometheus3", *NATIVE_STORES)
 NEIGHBOURS = 2000
 MODELS = 2
-SCRAPE_SECONDS = 300
+ROUTES = 6
 END = 1_767_225_600  # 2026-01-01 00:00 UTC
 
 
@@ -33,6 +34,7 @@ END = 1_767_225_600  # 2026-01-01 00:00 UTC
 class Fleet:
     pods: int
     days: int
+    scrape_seconds: int = 300
 
     @property
     def start(self):
@@ -42,9 +44,12 @@ class Fleet:
 FLEETS = (Fleet(pods=40, days=1), Fleet(pods=3, days=7))
 
 
-def conditions_at(moment):
-    """For one pod. Prompts fill all four classes, which gives the most series."""
-    busyness = (1 - math.cos(math.tau * moment / 86_400)) / 2
+def conditions_at(route, moment):
+    """For one pod. Prompts fill all four classes, which gives the most series.
+
+    The routes peak all round the clock, which is the worst case: the table must then read the whole day.
+    """
+    busyness = (1 - math.cos(math.tau * (moment / 86_400 + route / ROUTES))) / 2
     return Conditions(100 + 200 * busyness, median_prompt_tokens=4000, rejected_share=0.01)
 
 
@@ -52,8 +57,9 @@ def proxies(fleet):
     for number in range(fleet.pods):
         labels = {"job": "tokentach", "namespace": "shop", "workload": "chat"}
         labels |= {"pod": f"chat-{number}", "instance": f"10.0.0.{number}:9642"}
-        started = fleet.start - 3600 + number
-        yield Proxy(labels, started, END, list(simulate(conditions_at, started, END, "llm", seed=number)))
+        started, route = fleet.start - 3600 + number, number % ROUTES
+        requests = simulate(partial(conditions_at, route), started, END, f"route-{route}", seed=number)
+        yield Proxy(labels, started, END, list(requests))
 
 
 def neighbours(fleet):
@@ -63,9 +69,7 @@ def neighbours(fleet):
             f'{{job="other",namespace="team-{number % 50}",pod="other-{number}",instance="n{number}:80"}}'
         )
         for name in ("start_time_seconds", "cpu_seconds_total", "resident_memory_bytes"):
-            yield "".join(
-                f"process_{name}{labels} 1 {now}\n" for now in range(END - 86_400, END, SCRAPE_SECONDS)
-            )
+            yield "".join(f"process_{name}{labels} 1 {now}\n" for now in range(END - 86_400, END, 300))
 
 
 def prepare(fleet, folder):
@@ -76,7 +80,7 @@ def prepare(fleet, folder):
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "history.txt").open("w") as file:
         for proxy in proxies(fleet):
-            file.writelines(openmetrics_lines(proxy, SCRAPE_SECONDS))
+            file.writelines(openmetrics_lines(proxy, fleet.scrape_seconds))
         file.writelines(neighbours(fleet))
         file.write("# EOF\n")
     backfill(folder / "history.txt", folder / "loading")
@@ -88,21 +92,21 @@ def prepare_native(fleet, folder, exponential):
     if (folder / "data").exists():
         return
     with running_prometheus(folder / "loading", {}, 3, native_histograms.FLAGS) as prometheus:
-        histories = ((proxy, SCRAPE_SECONDS) for proxy in proxies(fleet))
+        histories = ((proxy, fleet.scrape_seconds) for proxy in proxies(fleet))
         native_histograms.write_history(prometheus, histories, exponential=exponential)
     (folder / "loading/data").rename(folder / "data")
 
 
 def open_dashboard(prometheus, name, start):
-    """Seconds until it has loaded, seconds with its collapsed rows too, and those of each query."""
+    """Seconds until it has loaded, and those of each query."""
     began = time.perf_counter()
     view = View(prometheus, name, start, END)
-    results = [view.run(panel) for panel in open_panels(view.dashboard)]
+    results = {panel["title"]: view.run(panel) for panel in panels(view.dashboard)}
     loaded = time.perf_counter() - began
-    results += [view.run(panel) for panel in collapsed_panels(view.dashboard)]
-    # The first panel holds the findings, and this fleet is healthy.
-    assert all(map(any, results[1:])), "a panel found nothing, so its time means nothing"
-    return loaded, time.perf_counter() - began, view.seconds
+    [verdicts, *_] = results[view.panel("Worst first")["title"]]
+    assert verdicts, "the table is empty, so its time means nothing"
+    assert all(points[END] > 0 for _, points in verdicts), "a model was not compared"
+    return loaded, view.seconds
 
 
 def measure(fleet, folder, store, verbose):
@@ -115,13 +119,12 @@ def measure(fleet, folder, store, verbose):
         [(_, series)] = prometheus.query('count({job="tokentach"})', END)
         [(_, of_models)] = prometheus.query('count({job="tokentach", model!=""})', END)
         runs = [open_dashboard(prometheus, comparison, fleet.start) for _ in range(RUNS)]
-    loaded, expanded, by_query = zip(*runs, strict=True)
+    loaded, by_query = zip(*runs, strict=True)
     median = statistics.median(loaded)
     print(
         f"{fleet.pods} pods, {fleet.days} day(s), {store} ({version}): {series:,.0f} series,"
         f" {of_models / fleet.pods / MODELS:.0f} for a model in a pod. The comparison loads in {median:.1f} s"
-        f" (median of {', '.join(f'{each:.1f}' for each in loaded)}), and in"
-        f" {statistics.median(expanded):.1f} s with every row open.",
+        f" (median of {', '.join(f'{each:.1f}' for each in loaded)}).",
         flush=True,
     )
     if verbose:
@@ -135,13 +138,15 @@ def main():
     parser.add_argument("stores", nargs="*", metavar="STORE", default=STORES, help=f"of {', '.join(STORES)}")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the history here for the next run")
     parser.add_argument("--verbose", action="store_true", help="show each panel's time")
+    parser.add_argument("--scrape-seconds", type=int, default=300, metavar="N", help="(default: 300)")
     arguments = parser.parse_args()
+    fleets = [replace(fleet, scrape_seconds=arguments.scrape_seconds) for fleet in FLEETS]
     if unknown := set(arguments.stores) - set(STORES):
         parser.error(f"no such store: {', '.join(sorted(unknown))}")
     times = []
     with tempfile.TemporaryDirectory() as scratch:
-        for fleet, store in product(FLEETS, arguments.stores):
-            folder = (arguments.keep or Path(scratch)) / f"{fleet.pods}-pods"
+        for fleet, store in product(fleets, arguments.stores):
+            folder = (arguments.keep or Path(scratch)) / f"{fleet.pods}-pods-every-{fleet.scrape_seconds}s"
             if store in NATIVE_STORES:
                 prepare_native(fleet, folder := folder / store, store == "exponential")
             else:

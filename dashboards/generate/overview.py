@@ -137,7 +137,7 @@ def _task_charts(period: Period) -> list[timeseries.Panel]:
         "Prompt tokens that missed the cache, by cause",
         "Tokens per minute that the previous call sent too and that were not read from the provider's cache,"
         " by what had changed.",
-        "short",
+        PER_MINUTE,
         query(f"{period.per_minute(s.CACHE_MISSED_TOKENS, 'cause')} > 0", "{{cause}}"),
         empty="None, or not reported",
     )

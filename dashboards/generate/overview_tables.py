@@ -77,7 +77,6 @@ def models(period: Period) -> table.Panel:
             Column("TTFT p99", period.quantile(0.99, s.STREAM_WAITS, by), SECONDS),
             Column("Slowest 5%", period.quantile(0.05, s.OUTPUT_TPS, by), TOKENS_PER_SECOND, 1),
             Column("Characters", period.quantile(0.5, s.CHARACTERS_PER_SECOND, by), "suffix: chars/s", 0),
-            Column("Unmeasured", period.share(s.SPEED_SKIPPED, s.GENERATIONS, by), SHARE, 1),
             Column("End to end", period.quantile(0.5, s.END_TO_END_TPS, by), TOKENS_PER_SECOND, 1),
             *_spend(period, by, "Cost / 1M out", cost),
         ],

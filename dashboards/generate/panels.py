@@ -104,13 +104,17 @@ def coloured(panel: stat.Panel, steps: Steps) -> stat.Panel:
 def chart(
     title: str, description: str, unit: str, *queries: prometheus.Dataquery, empty: str = "No requests"
 ) -> timeseries.Panel:
+    # By name, a model has one colour in every chart. By position, the first few colours differ more.
+    by_model = any(MODEL_LEGEND in (target.build().legend_format or "") for target in queries)
+    modes = model.FieldColorModeId
+    palette = modes.PALETTE_CLASSIC_BY_NAME if by_model else modes.PALETTE_CLASSIC
     panel = (
         with_queries(timeseries.Panel(), title, description, [target.range() for target in queries])
         .unit(unit)
         .min(0)
         .no_value(empty)
         .max_data_points(CHART_POINTS)
-        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
+        .color_scheme(dashboard.FieldColor().mode(palette))
         .line_width(2)
         .show_points(option.VisibilityMode.NEVER)
         .legend(

@@ -8,12 +8,12 @@ from grafana_foundation_sdk.builders import table
 from dashboards.generate import figures
 from dashboards.generate import series as s
 from dashboards.generate.hours import BUSY, MINIMUM, MODELS, QUIET, ChosenHour
-from dashboards.generate.panels import BLANK, COUNT, SECONDS, SHARE, TIMES, fixed_colour, settings
+from dashboards.generate.panels import BLANK, COUNT, SECONDS, SHARE, fixed_colour, settings
 from dashboards.generate.promql import BY_MODEL, Period, Source, labelled, ratio
 from dashboards.generate.tables import Column, Quotient, coloured_cell, grid
 
 _RATIO = "\N{MULTIPLICATION SIGN}"
-_LABELS = {"route": ("Route", 90), "model": ("Model", 130)}
+_LABELS = {"route": ("Route", 90), "model": ("Model", 120)}
 _KEPT = ("datasource", "namespace", "workload", "busy_by_tokens", "min_requests", "busy_hour", "quiet_hour")
 _TO_DETAIL = "/d/tokentach-busy-detail?var-route=${__data.fields.Route:percentencode}&${__url_time_range}"
 _TO_DETAIL += "".join(f"&${{{name}:queryparam}}" for name in _KEPT)
@@ -26,6 +26,11 @@ _NOT_COMPARED = 0
 _TAIL_NOISE, _MEDIAN_NOISE = 2.1, 1.25
 # A tenth of requests failing ranks with a threefold slowdown.
 _FAILURE_WEIGHT = 20
+
+
+def _width(name: str) -> int:
+    """Of a figure's name in a heading, in pixels."""
+    return max(8 * len(name) - 3, 37)
 
 
 def _text_in(colour: Mapping[str, object]) -> dict[str, object]:
@@ -44,17 +49,19 @@ def _in_hour(chosen: ChosenHour, column: Column) -> Column:
 
 
 def _both(name: str, hourly: str, unit: str, decimals: int | None = None, empty: str = BLANK) -> list[Column]:
-    width = 7 * len(name) + 52
-    return [
-        _in_hour(each, Column(f"{name} {each.name}", each.value(hourly), unit, decimals, empty, width=width))
-        for each in (QUIET, BUSY)
-    ]
+    def column(chosen: ChosenHour) -> Column:
+        title = f"{name} {chosen.name}"
+        return _in_hour(
+            chosen, Column(title, chosen.value(hourly), unit, decimals, empty, width=_width(name) + 48)
+        )
+
+    return [column(QUIET), column(BUSY)]
 
 
 def _with_ratio(name: str, both: list[Column], worse: int = 0) -> list[Column]:
     quiet, busy = (column.title for column in both)
-    style, width = _ratio_style(worse), 7 * len(name) + 32
-    return [*both, Column(f"{name} {_RATIO}", Quotient(busy, quiet), TIMES, 2, style=style, width=width)]
+    style, width = _ratio_style(worse), _width(name) + 24
+    return [*both, Column(f"{name} {_RATIO}", Quotient(busy, quiet), "none", 2, style=style, width=width)]
 
 
 @dataclass(frozen=True)
@@ -122,11 +129,12 @@ def _verdict(hour: Period) -> Column:
 def summary(hour: Period) -> table.Panel:
     starts = [
         _in_hour(
-            each, Column(f"{each.name.capitalize()} hour", f"{each.start} * 1000", "time:ddd HH:mm", width=88)
+            each, Column(f"{each.name.capitalize()} hour", f"{each.start} * 1000", "time:ddd HH:mm", width=84)
         )
         for each in (QUIET, BUSY)
     ]
     throughput = _both("Total", hour.per_second(s.OUTPUT_TOKENS, BY_MODEL), "none", 0)
+    *unstreamed, unstreamed_ratio = _UNSTREAMED.columns(hour)
     panel = grid(
         "Worst first. TTFT: p95 time to first token. Tok/s: the median stream. Slow: the slowest 5%."
         " Total: all tokens/s together. Click a route for its detail",
@@ -135,10 +143,11 @@ def summary(hour: Period) -> table.Panel:
         _LABELS,
         [
             *(column for each in (_TTFT, _SPEED, _SLOWEST) for column in each.columns(hour)),
+            unstreamed_ratio,
             *_with_ratio("Total", throughput),
             *starts,
             *_both("Calls", hour.count(s.GENERATIONS, BY_MODEL), COUNT, 0),
-            *_UNSTREAMED.columns(hour),
+            *unstreamed,
             *_both("Failed", figures.failure_share(hour, BY_MODEL), SHARE, 1),
         ],
         "No requests",

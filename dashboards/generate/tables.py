@@ -66,16 +66,16 @@ def grid(
     for every row: Grafana sorts by subtracting, so one NaN, as a Quotient can be, misplaces other rows too.
     """
     columns = [worst, *columns] if worst else columns
-    queries, divisions, field_names = [], [], {}
+    queried = [column for column in columns if isinstance(column.source, str)]
+    queries = [query(str(column.source)).instant().format(PromQueryFormat.TABLE) for column in queried]
+    field_names = {column.title: column.title for column in columns}
+    field_names |= {column.title: f"Value #{ascii_uppercase[n]}" for n, column in enumerate(queried)}
+    divisions = []
     for column in columns:
         if isinstance(column.source, Quotient):
             left, right = field_names[column.source.numerator], field_names[column.source.denominator]
             binary = {"left": left, "operator": "/", "right": right}
             divisions.append(("calculateField", {"mode": "binary", "binary": binary, "alias": column.title}))
-            field_names[column.title] = column.title
-        else:
-            field_names[column.title] = f"Value #{ascii_uppercase[len(queries)]}"
-            queries.append(query(column.source).instant().format(PromQueryFormat.TABLE))
     headings = {label: heading for label, (heading, _) in labels.items()}
     headings |= {name: heading for heading, name in field_names.items()}
     order = [{"field": label} for label in reversed(list(labels))]

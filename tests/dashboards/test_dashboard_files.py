@@ -139,6 +139,13 @@ def test_no_table_is_sorted_by_a_column_that_can_be_nan(dashboard):
     assert not computed & {step["options"]["sort"][0]["field"] for step in steps if step["id"] == "sortBy"}
 
 
+@each_dashboard
+def test_a_model_has_one_colour_in_every_chart(dashboard):
+    for panel in panels(dashboard):
+        if any("{{model}}" in target["legendFormat"] for target in panel["targets"]):
+            assert panel["fieldConfig"]["defaults"]["color"]["mode"] == "palette-classic-by-name"
+
+
 def test_a_row_leads_to_the_detail_of_its_route():
     [table] = [panel for panel in panels(load("busy-vs-quiet")) if panel["type"] == "table"]
     [link] = overrides(table)["Route"]["links"]

@@ -234,4 +234,3 @@ def test_the_table_of_models_over_a_range_with_restarts(prometheus, services):
     assert row["Requests"] == pytest.approx(len(records), rel=0.03)
     assert row["Cost / 1M out"] == pytest.approx(cost, rel=0.03)
     assert row["Characters"] == pytest.approx(exact(records, "chars_per_s", 50), rel=0.1)
-    assert row["Unmeasured"] == pytest.approx(np.mean([r.output_tps is None for r in records]), rel=0.1)
