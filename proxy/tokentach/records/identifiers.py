@@ -2,7 +2,7 @@
 
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, repeat
 from tempfile import SpooledTemporaryFile
@@ -17,6 +17,7 @@ from tokentach.records.fields import named
 _NAMES: Final = named("identifier")
 _ONLY_FOR_CONVERSATIONS: Final = ("session_id", "fingerprint")
 _MOST_BYTES_IN_MEMORY: Final = 8 << 20
+_BLOCK_BYTES: Final = 4096
 _LINE: Final = b"[" + b",".join([b"%b"] * len(_NAMES)) + b"]\n"
 
 ANONYMOUS: Final = _LINE % ((b"null",) * len(_NAMES))
@@ -77,15 +78,24 @@ class IdentifierStore:
             ) from None
         return positions
 
-    def decoded(self, positions: Iterable[int]) -> list[Identifiers]:
-        found = []
-        for position in positions:
-            self._file.seek(position)
-            try:
-                found.append(_decode(line := self._file.readline()))
-            except (ValueError, msgspec.DecodeError):
-                found.append(_well_formed(line))
-        return found
+    def decoded(self, positions: Sequence[int]) -> list[Identifiers]:
+        lines = self._lines(positions)
+        try:
+            return list(map(_decode, lines))
+        except (ValueError, msgspec.DecodeError):
+            return list(map(_well_formed, lines))
+
+    def _lines(self, positions: Sequence[int]) -> list[bytes]:
+        """Requests that are close in time are close in the file, so one read serves many of them."""
+        lines: dict[int, bytes] = {}
+        block, block_at = b"", 0
+        for position in sorted(positions):
+            if (end := block.find(b"\n", position - block_at)) < 0:
+                self._file.seek(block_at := position)
+                block = self._file.read(_BLOCK_BYTES) + self._file.readline()
+                end = block.find(b"\n")
+            lines[position] = block[position - block_at : end]
+        return [lines[position] for position in positions]
 
 
 def _well_formed(line: bytes) -> Identifiers:

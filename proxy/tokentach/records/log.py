@@ -1,20 +1,22 @@
 """What reading gives a command."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Final
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import astuple, replace
 
-from tokentach.record import Record, format_time
+from tokentach.record import Record
 from tokentach.records.account import Input, Sample
 from tokentach.records.bins import Load
-from tokentach.records.fields import FIELDS
+from tokentach.records.fields import FIELDS, named
 from tokentach.records.sampling import Strata
 from tokentach.records.table import NUMBERS, Floats, Requests, Traits, is_unknown
 
-_ROWS_AT_ONCE: Final = 10_000
+_ROWS_AT_ONCE: Final = 500  # few enough to stay in the CPU's cache
 
 
 @dataclass
@@ -40,14 +42,15 @@ class Log:
         order = np.lexsort((table["stored_at"], table["time"]))
         for start in range(0, len(order), _ROWS_AT_ONCE):
             rows = order[start : start + _ROWS_AT_ONCE]
-            times = map(format_time, table["time"][rows].tolist())
-            columns = zip(times, *(_values(name, table[name][rows]) for name in names), strict=True)
-            for kind, values, ids in zip(
-                table.kind[rows].tolist(), columns, table.identifiers(rows), strict=True
-            ):
-                fields = asdict(ids)
-                fields.update(zip(("time", *names), values, strict=True))
-                yield replace(templates[kind], **fields)
+            milliseconds = (np.round(table["time"][rows] * 1e6) // 1000).astype("datetime64[ms]")
+            columns = {name: _values(name, table[name][rows]) for name in names}
+            columns["time"] = np.datetime_as_string(milliseconds, timezone="UTC").tolist()
+            identifiers = zip(*map(astuple, table.identifiers(rows)), strict=True)
+            columns.update(zip(named("identifier"), map(list, identifiers), strict=True))
+            records = list(map(replace, map(templates.__getitem__, table.kind[rows].tolist())))
+            for name, values in columns.items():  # a field at a time, so that the loop over records runs in C
+                deque(map(setattr, records, repeat(name), values), maxlen=0)
+            yield from records
 
 
 def _by_operation(requests: Requests) -> tuple[Requests, Requests]:
@@ -94,6 +97,8 @@ def _template(kind: Traits) -> Record:
 
 def _values(name: str, column: Floats) -> list[Any]:
     missing = np.isnan(column)
+    if not missing.any():
+        return list(column.astype(FIELDS[name].type).tolist())
     values = np.where(missing, 0, column).astype(FIELDS[name].type).astype(object)
     values[missing] = None
     return list(values.tolist())

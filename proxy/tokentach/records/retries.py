@@ -37,7 +37,7 @@ def mark_retries(requests: Requests, keys: Floats) -> None:
     """`requests` are in order of their start. Only those that share a failed one's key are looked at."""
     if is_unknown(keys):
         return
-    failed = ~requests.where(lambda kind: kind.succeeded)
+    failed = requests.where(lambda kind: kind.failed)
     rows = np.flatnonzero(np.isin(np.abs(keys), np.abs(keys[failed])))
     starts = requests["time"][rows]
     columns = (
@@ -56,7 +56,7 @@ def mark_retries(requests: Requests, keys: Floats) -> None:
                 as_retry[position] = len(requests.kinds)
                 requests.kinds.append(kind._replace(retry=True))
             requests.kind[row] = as_retry[position]
-        if kind.succeeded:
+        if not kind.failed:
             retries.note_answer(request, end)
         else:
             retries.note_failure(request, start, end, caller_left=kind.outcome == "client_closed", value=True)

@@ -16,6 +16,7 @@ class Answered(Struct, gc=False):
     end: float
     input_tokens: int | None  # None if it is only an estimate
     answer_chars: int | None
+    is_final: bool  # it asked for no tools
     reports_cache: bool  # this call or an earlier one had a count of cached tokens
     # A request that continues stored messages may leave these out, and they then stand.
     tools: str

@@ -17,6 +17,7 @@ UNFINISHED_FOR_S: Final = 30 * 60  # after this long without a call, a task has 
 _IDLE_FOR_S: Final = 24 * 3_600  # the longest that any provider keeps a cached prompt
 _EXPIRE_EVERY_S: Final = 60
 _MAX_MODELS: Final = 1_000
+_NO_FAILURE: Final = ("ok", "unknown", None)
 _NO_FINGERPRINT: Final = Fingerprint()
 
 
@@ -31,7 +32,7 @@ class Linker:
         self._on_task = on_task
         self._capacity = capacity
         self._candidates = Candidates()
-        self._retries: Retries[Conversation] = Retries()
+        self._retries: Retries[Conversation] = Retries(capacity)
         # Both are in order of their latest call.
         self._in_task: OrderedDict[Conversation, None] = OrderedDict()
         self._idle: OrderedDict[Conversation, None] = OrderedDict()
@@ -107,7 +108,7 @@ class Linker:
                 return task
             self._end_task(conversation)  # the user has interrupted it
         # Results that follow an answer are the application's own doing, such as a retrieval step.
-        after_answer = last is not None and not last.fingerprint.asks_for_tools
+        after_answer = last is not None and last.is_final
         conversation.task = Task(
             conversation.id,
             call.session_id,
@@ -124,7 +125,7 @@ class Linker:
         return conversation.task
 
     def _remember(self, conversation: Conversation, call: Record, sent: Fingerprint, start: float) -> None:
-        if call.outcome != "ok":
+        if call.outcome not in _NO_FAILURE:
             left = call.outcome == "client_closed"
             self._retries.note_failure(
                 sent.request, start, conversation.end, caller_left=left, value=conversation
@@ -141,6 +142,7 @@ class Linker:
             conversation.end,
             None if call.input_estimated else call.input_tokens,
             call.answer_chars,
+            call.outcome == "ok" and not sent.asks_for_tools,
             call.cached_input_tokens is not None or (last is not None and last.reports_cache),
             sent.tools or stored.tools,
             sent.system or stored.system,
@@ -198,8 +200,8 @@ def _new_id(call: Record, start: float) -> str:
 
 
 def _ending(call: Record) -> Ending:
-    if call.outcome != "ok":
+    if call.outcome not in _NO_FAILURE:
         return "failure"
-    if call.fingerprint is None:
+    if call.fingerprint is None or call.outcome != "ok":
         return "unknown"
     return "tools" if call.fingerprint.asks_for_tools else "answer"

@@ -6,12 +6,30 @@ from typing import Final, Generic, TypeVar
 _T = TypeVar("_T")
 
 _LONGEST_BACKOFF_S: Final = 120
+_REMEMBERED_S: Final = 600  # the proxy learns of a retry only when it ends
 # A client that gives up sends its retry at once, and we may see that just before the old connection closes.
 _CLOSE_SEEN_LATE_S: Final = 0.1
 _TIME_RESOLUTION_S: Final = 0.002
 _STOCK_AFTER_ANSWERS: Final = 4
 _MAX_FAILURES_ALIKE: Final = 256
-_MAX_REMEMBERED: Final = 20_000
+
+
+class _Recent(Generic[_T]):
+    """Two generations of a mapping. The older is dropped when the newer is full or old."""
+
+    def __init__(self, capacity: int) -> None:
+        self.newer: dict[Hashable, _T] = {}
+        self.older: dict[Hashable, _T] = {}
+        self._capacity = self._room = capacity
+        self._old_at = float("-inf")
+
+    def make_room(self, now: float) -> dict[Hashable, _T]:
+        """For one more value. Returns where to put it."""
+        self._room -= 1
+        if now >= self._old_at or self._room < 0:
+            self.older, self.newer = self.newer, {}
+            self._old_at, self._room = now + _REMEMBERED_S, self._capacity
+        return self.newer
 
 
 class Retries(Generic[_T]):
@@ -21,45 +39,33 @@ class Retries(Generic[_T]):
     failure. Once a request has been answered several times, only a client's own mark makes it a retry.
     """
 
-    def __init__(self) -> None:
-        self._failed: dict[Hashable, list[tuple[float, _T]]] = {}
-        self._failed_before: dict[Hashable, list[tuple[float, _T]]] = {}
-        self._answers: dict[Hashable, int] = {}
-        self._answers_before: dict[Hashable, int] = {}
-        self._remembered = 0
-        self._forget_at = float("-inf")
+    def __init__(self, capacity: int = 10_000) -> None:
+        self._failures: _Recent[list[tuple[float, _T]]] = _Recent(capacity)
+        self._answers: _Recent[int] = _Recent(capacity)
 
     def note_answer(self, request: Hashable, end: float) -> None:
-        self._make_room(end)
-        self._answers[request] = self._answers.get(request, 0) + 1
+        answers = self._answers.make_room(end)
+        answers[request] = answers.get(request, 0) + 1
 
     def note_failure(
         self, request: Hashable, start: float, end: float, *, caller_left: bool, value: _T
     ) -> None:
-        self._make_room(end)
-        earliest_retry = end - (_CLOSE_SEEN_LATE_S if caller_left else _TIME_RESOLUTION_S)
-        alike = self._failed.setdefault(request, [])
-        alike.append((max(earliest_retry, (start + end) / 2 - _TIME_RESOLUTION_S), value))
+        earliest_retry = max(end - _CLOSE_SEEN_LATE_S, (start + end) / 2) if caller_left else end
+        alike = self._failures.make_room(end).setdefault(request, [])
+        alike.append((earliest_retry - _TIME_RESOLUTION_S, value))
         del alike[:-_MAX_FAILURES_ALIKE]
 
     def take(self, request: Hashable, start: float, *, marked: bool, first_attempt: bool) -> _T | None:
         """The value of the failure that this call repeats, if any. A failure is repeated only once."""
-        if request not in self._failed and request not in self._failed_before:
+        failures = self._failures
+        if request not in failures.newer and request not in failures.older:
             return None
-        answers = self._answers.get(request, 0) + self._answers_before.get(request, 0)
+        answers = self._answers.newer.get(request, 0) + self._answers.older.get(request, 0)
         if not marked and (first_attempt or answers >= _STOCK_AFTER_ANSWERS):
             return None
-        for alike in (self._failed_before.get(request, []), self._failed.get(request, [])):
+        for alike in (failures.older.get(request, []), failures.newer.get(request, [])):
             for index, (earliest_retry, value) in enumerate(alike):
                 if 0 <= start - earliest_retry <= _LONGEST_BACKOFF_S:
                     del alike[index]
                     return value
         return None
-
-    def _make_room(self, now: float) -> None:
-        """Forgets the older of two generations. One lasts long enough for a slow retry to end."""
-        self._remembered += 1
-        if now >= self._forget_at or self._remembered > _MAX_REMEMBERED:
-            self._failed_before, self._failed = self._failed, {}
-            self._answers_before, self._answers = self._answers, {}
-            self._forget_at, self._remembered = now + 5 * _LONGEST_BACKOFF_S, 0

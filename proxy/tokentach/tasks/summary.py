@@ -19,7 +19,7 @@ Floats = NDArray[np.float64]
 COLUMNS: Final = ("start", "duration_s", "calls", "cost", "missed_tokens", *PARTS)
 
 _SLOWEST_KEPT: Final = 10
-_FEWEST_FOR_SLOPE: Final = 4  # in each third
+_FEWEST_FOR_SLOPE: Final = 5  # small prompts, and as many large ones
 _SMALLEST_SPREAD_TOKENS: Final = 500
 
 
@@ -220,18 +220,19 @@ def _percentiles(values: Floats) -> Percentiles:
 
 
 def _slope(pairs: Floats) -> float | None:
-    """Seconds of TTFT for each uncached token: Tukey's line through the medians of the outer thirds.
+    """Seconds of TTFT for each uncached token: the line through the medians of the small and large prompts.
 
-    There is none unless the larger prompts plainly waited longer, as noise would otherwise give a slope.
+    There is none unless the large ones plainly waited longer, as noise would otherwise give a slope.
     """
     tokens, waits = pairs[::2], pairs[1::2]
-    third = len(tokens) // 3
-    if third < _FEWEST_FOR_SLOPE:
+    if len(tokens) < 2 * _FEWEST_FOR_SLOPE:
         return None
-    order = np.argsort(tokens, kind="stable")
-    small, large = order[:third], order[-third:]
+    least, most = np.percentile(tokens, (1, 99))
+    sides = small, large = tokens <= least + (most - least) / 3, tokens >= most - (most - least) / 3
+    if min(small.sum(), large.sum()) < _FEWEST_FOR_SLOPE:
+        return None
     spread = np.median(tokens[large]) - np.median(tokens[small])
     rise = np.median(waits[large]) - np.median(waits[small])
     # As with the notches of two box plots, which part when their medians differ.
-    notches = sum(1.58 * np.ptp(np.percentile(waits[side], (25, 75))) for side in (small, large)) / third**0.5
+    notches = sum(1.58 * np.ptp(np.percentile(waits[side], (25, 75))) / side.sum() ** 0.5 for side in sides)
     return float(rise / spread) if spread >= _SMALLEST_SPREAD_TOKENS and rise > notches else None

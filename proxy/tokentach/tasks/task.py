@@ -12,7 +12,7 @@ MissCause = CacheBreak | Literal["unchanged"]
 MISS_CAUSES: Final[tuple[MissCause, ...]] = (*get_args(CacheBreak), "unchanged")
 
 # `tools`: its last reply asked for tools, and no call brought their results. An agent that gives its answer
-# through a tool ends so. `unknown`: its last call has no fingerprint.
+# through a tool ends so. `unknown`: its last call could not be read, or the linker ran out of room.
 Ending = Literal["answer", "tools", "failure", "unknown"]
 
 
