@@ -10,6 +10,7 @@ from tokentach.errors import UserError
 
 # Each is a module here that defines a command of the same name.
 _COMMANDS: Final = (
+    "run",
     "serve",
     "check",
     "demo",

@@ -7,12 +7,12 @@ from typing import Final
 
 from tokentach.config.base_url import BaseUrl, parse_base_url
 from tokentach.config.builtin import BUILTIN_ROUTES
+from tokentach.config.route_names import name_for_url
 from tokentach.errors import UserError
 from tokentach.kubernetes import sidecar
 from tokentach.kubernetes.changes import Undo, read_undo, undo
 from tokentach.kubernetes.options import TRAFFIC_PORT, Options
 from tokentach.kubernetes.pod import Plan
-from tokentach.kubernetes.route_names import name_for_url
 from tokentach.kubernetes.workloads import Workload, declared_variable, literal_value, named
 
 _FILLED_IN_BY_THE_SERVER: Final = {"imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy"}

@@ -11,10 +11,10 @@ from typing import Final, NamedTuple
 
 from tokentach.config.base_url import LIST_SEPARATOR, BaseUrl, parse_base_url
 from tokentach.config.builtin import BUILTIN_ROUTES
+from tokentach.config.route_names import name_for_reference, name_for_url
 from tokentach.config.sdks import AZURE_OPENAI, BASE_URL_VARIABLES, OLLAMA, OPENAI, SIGNED_VARIABLES, sdk_of
 from tokentach.errors import UserError
 from tokentach.kubernetes.options import Options
-from tokentach.kubernetes.route_names import name_for_reference, name_for_url
 from tokentach.kubernetes.workloads import (
     Object,
     Workload,
@@ -23,6 +23,7 @@ from tokentach.kubernetes.workloads import (
     is_optional_reference,
     key_references,
     literal_value,
+    without_kustomize_hash,
 )
 
 _PUBLIC_ORIGINS: Final = tuple(f"{route.upstream}/" for route in BUILTIN_ROUTES.values())
@@ -216,7 +217,7 @@ class _Planner:
         followed = self.routing.followed
         route = next((each for each in followed if [e["valueFrom"] for e in followed[each]] == sources), None)
         if route is None:
-            route = self._free_name(name_for_reference(*places[0][1:]))
+            route = self._free_name(name_for_reference(without_kustomize_hash(places[0][1]), places[0][2]))
             first = 1 + sum(map(len, followed.values()))
             suffix = name.replace(".", "_").replace("-", "_")
             followed[route] = [

@@ -6,7 +6,6 @@ from typing import Final
 
 from tokentach.config.base_url import BaseUrl
 from tokentach.config.builtin import BUILTIN_ROUTES
-from tokentach.kubernetes.workloads import without_kustomize_hash
 
 _MAX_NAME_LENGTH: Final = 56
 
@@ -23,7 +22,7 @@ def name_for_url(url: BaseUrl) -> str:
 
 def name_for_reference(source: str, key: str) -> str:
     """For a URL that lies under `key` in the Secret or ConfigMap `source`, where it cannot be read."""
-    name = _slug(f"{without_kustomize_hash(source)} {key}")
+    name = _slug(f"{source} {key}")
     return f"{name}-url" if name in BUILTIN_ROUTES else name or "url"
 
 

@@ -1,0 +1,1 @@
+"""`tokentach run`: one command behind a proxy of its own."""
