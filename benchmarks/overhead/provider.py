@@ -1,66 +1,60 @@
-"""A provider whose chunks carry their send time. It also stands in for the OTLP collector."""
+"""A provider that notes when it sent each chunk. It also stands in for the OTLP collector.
+
+It shares a process with the clients, so a request only has to name its call.
+"""
 
 import asyncio
 import re
+import ssl
+import tempfile
+from collections import deque
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from time import perf_counter
 
-import msgspec
+import trustme
+from websockets.utils import apply_mask
 
-from benchmarks.overhead import websocket
-from tokentach.relay.bodies import ChunkedBody
+from benchmarks.overhead.formats import CALL_ID, CHAT, Format, reply_parts, whole_reply
+from tokentach.relay.bodies import ChunkedBody, SizedBody, as_chunk
 
 CHUNKS_PER_S = 50
 HOLD_S = 0.1  # before the first token
+UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
 _SLOTS = 1000 // CHUNKS_PER_S  # streams take turns, a millisecond apart
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
-_EVENT = (
-    b'data: {"id":"chatcmpl-9f8e7d6c5b4a39281706f5e4d3c2b","object":"chat.completion.chunk",'
-    b'"created":1790000000,"model":"bench-2026-01-01","service_tier":"default",'
-    b'"system_fingerprint":"fp_0123456789","choices":[%b],"usage":%b,"obfuscation":"Zx81kQpw"}\n\n'
-)
-_CHOICE = b'{"index":0,"delta":%b,"logprobs":null,"finish_reason":%b}'
-_USAGE = b'{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}'
-_WHOLE = (
-    b'{"id":"chatcmpl-1","object":"chat.completion","created":1790000000,"model":"bench-2026-01-01","choices":'
-    b'[{"index":0,"message":{"role":"assistant","content":"%b"},"finish_reason":"stop"}],"usage":%b}'
-) % (b"word " * 100, _USAGE % (500, 100, 600))
+_WHOLE = whole_reply()
 
 
-def _chunk(data):
-    return b"%x\r\n%b\r\n" % (len(data), data)
+@dataclass(frozen=True)
+class Ask:
+    form: Format = CHAT
+    tokens: int = 120  # 0 for an unstreamed call
+    prompt_bytes: int = 2000
+    usage: bool = True
+    tls: bool = False  # between the proxy and the provider
 
 
-_ROLE = _chunk(_EVENT % (_CHOICE % (b'{"role":"assistant","content":""}', b"null"), b"null"))
-_FINISH = _chunk(_EVENT % (_CHOICE % (b"{}", b'"stop"'), b"null"))
-_BEFORE_TIME, _AFTER_TIME = _chunk(
-    _EVENT % (_CHOICE % (b'{"content":" @TTTTTTTTTTTTTT"}', b"null"), b"null")
-).split(b"T" * 14)
-_TOKEN = _BEFORE_TIME + b"%014d" + _AFTER_TIME
+@dataclass
+class Call:
+    ask: Ask
+    asked_at: float
+    sent_at: list = field(default_factory=list)  # of each token
+    on_the_way: deque = field(default_factory=deque)  # each token's end in the body, and when it was sent
 
 
-class _Request(msgspec.Struct):
-    user: str = ""  # the client's name for this request
-    seed: int = 500  # the prompt size to report
-    stream: bool = False
-    max_tokens: int = 0
-    stream_options: dict | None = None
-
-
-class Sent(msgspec.Struct):
-    """When the provider had the whole request, and when it sent the first and the last token."""
-
-    request_at: float
-    tokens: int
-    first_at: float = 0
-    last_at: float = 0
+def body_after(head):
+    length = _LENGTH.search(head)
+    return SizedBody(int(length[1])) if length else ChunkedBody(strict=True)
 
 
 class Provider:
     def __init__(self):
-        self.sent = {}
+        self.calls = {}
         self.wheel = [set() for _ in range(_SLOTS)]
         self.connections = set()
+        self.plain_port = self.tls_port = self.ca_file = None
 
     def __call__(self):
         return _Connection(self)
@@ -70,19 +64,41 @@ class Provider:
         while True:
             await asyncio.sleep(0.001)
             now = int(perf_counter() * 1000)
-            # When behind, it skips turns and the achieved rate shows it.
+            # When behind, it skips turns, and the streams take longer.
             for due in range(max(turn, now - _SLOTS), now):
                 for stream in tuple(self.wheel[due % _SLOTS]):
-                    stream.send_token()
+                    stream.send_next()
             turn = now
+
+
+@asynccontextmanager
+async def running_provider():
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    provider, loop = Provider(), asyncio.get_running_loop()
+    servers = [
+        await loop.create_server(provider, "127.0.0.1", 0, ssl=tls, backlog=4096) for tls in (None, context)
+    ]
+    provider.plain_port, provider.tls_port = (server.sockets[0].getsockname()[1] for server in servers)
+    ticking = asyncio.create_task(provider.run())
+    with tempfile.NamedTemporaryFile(suffix=".pem") as ca_file:
+        authority.cert_pem.write_to_path(ca_file.name)
+        provider.ca_file = ca_file.name
+        try:
+            yield provider
+        finally:
+            ticking.cancel()
+            for closable in (*servers, *(connection.transport for connection in provider.connections)):
+                closable.close()
 
 
 class _Connection(asyncio.Protocol):
     def __init__(self, provider):
         self._provider = provider
-        self._buffer = bytearray()
+        self._received = b""  # a head or a WebSocket's message so far, or the end of a body
+        self._body = None
         self._slot = set()
-        self._token = _TOKEN
+        self._is_websocket = self._is_export = False
 
     def connection_made(self, transport):
         self.transport = transport
@@ -93,49 +109,62 @@ class _Connection(asyncio.Protocol):
         self._provider.connections.discard(self)
 
     def data_received(self, data):
-        self._buffer += data
-        if self._token is websocket.TOKEN:
-            if body := websocket.read_masked(self._buffer):
-                self._buffer.clear()
-                self._request = msgspec.json.decode(body, type=_Request)
-                self._begin_stream(perf_counter(), websocket.CREATED)
-            return
-        head_end = self._buffer.find(b"\r\n\r\n")
-        if head_end < 0:
-            return
-        head = bytes(self._buffer[:head_end])
-        if head.startswith(b"GET"):
-            self._buffer.clear()
-            self._token = websocket.TOKEN
-            self.transport.write(websocket.ACCEPTED)
-            return
-        length = _LENGTH.search(head)
-        if (
-            len(self._buffer) < head_end + 4 + int(length[1])
-            if length
-            else not self._buffer.endswith(b"\r\n0\r\n\r\n")
-        ):
-            return
-        request_at = perf_counter()
-        body, self._buffer = self._buffer[head_end + 4 :], bytearray()
-        if not length:
-            body = ChunkedBody(strict=True).feed(bytes(body))
-        if head.startswith((b"POST /v1/traces", b"POST /v1/metrics", b"POST /v1/logs")):
-            self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
-            return
-        self._request = msgspec.json.decode(body, type=_Request)
-        if not self._request.stream:
-            head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-            self.transport.write(head % len(_WHOLE) + _WHOLE)
-            return
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n"
-        self._begin_stream(
-            request_at, head + b"X-Request-Id: %b\r\n\r\n%b" % (self._request.user.encode(), _ROLE)
-        )
+        if self._is_websocket:
+            self._read_message(data)
+        elif self._body:
+            self._read_body(data)
+        else:
+            self._read_head(data)
 
-    def _begin_stream(self, request_at, opening):
-        self._left = self._request.max_tokens
-        self._sent = self._provider.sent[self._request.user] = Sent(request_at, self._left)
+    def _read_message(self, data):
+        """Only a masked frame of 126 to 65,535 bytes."""
+        frame = self._received = self._received + data
+        if len(frame) >= 8 + int.from_bytes(frame[2:4]):
+            self._received = b""
+            self._answer(apply_mask(frame[8:], frame[4:8]))
+
+    def _read_head(self, data):
+        self._received += data
+        head, complete, rest = self._received.partition(b"\r\n\r\n")
+        if not complete:
+            return
+        self._received = b""
+        if head.startswith(b"GET"):
+            self._is_websocket = True
+            self.transport.write(
+                b"HTTP/1.1 101 Switching Protocols\r\n%bSec-WebSocket-Accept: x\r\n\r\n" % UPGRADE
+            )
+        else:
+            self._is_export, self._body = head.startswith(b"POST /v1/traces"), body_after(head)
+            self._read_body(rest)
+
+    def _read_body(self, data):
+        self._received = (self._received + self._body.feed(data)[-256:])[-256:]
+        if self._body.done:
+            ending, self._received, self._body = self._received, b"", None
+            if self._is_export:
+                self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            else:
+                self._answer(ending)
+
+    def _answer(self, request):
+        call_id = request[request.rindex(b"call-") :][: len(CALL_ID)]
+        call = self._call = self._provider.calls[call_id.decode()]
+        ask, head = call.ask, b"HTTP/1.1 200 OK\r\nX-Request-Id: %b\r\nContent-Type: " % call_id
+        if not ask.tokens:
+            self.transport.write(
+                head + b"application/json\r\nContent-Length: %d\r\n\r\n" % len(_WHOLE) + _WHOLE
+            )
+            return
+        self._parts = deque(reply_parts(ask.form, ask.tokens, ask.usage))
+        self._bytes_sent = len(opening := self._parts.popleft())
+        if self._is_websocket:
+            opening, self._parts[-1] = (
+                part.replace(CALL_ID.encode(), call_id) for part in (opening, self._parts[-1])
+            )
+        else:
+            head += ask.form.content_type.encode() + b"\r\nContent-Encoding: gzip" * ask.form.gzip
+            opening = head + b"\r\nTransfer-Encoding: chunked\r\n\r\n" + as_chunk(opening, False)
         self.transport.write(opening)
         asyncio.get_running_loop().call_later(HOLD_S, self._join_wheel)
 
@@ -144,23 +173,15 @@ class _Connection(asyncio.Protocol):
             self._slot = min(self._provider.wheel, key=len)
             self._slot.add(self)
 
-    def send_token(self):
+    def send_next(self):
         if self.transport.is_closing():
             return
-        if not self._left:
-            self._end()
-            return
-        now = self._sent.last_at = perf_counter()
-        self.transport.write(self._token % (now * 1e6))
-        self._sent.first_at = self._sent.first_at or now
-        self._left -= 1
-
-    def _end(self):
-        self._slot.discard(self)
-        prompt, output = self._request.seed, self._request.max_tokens
-        if self._token is websocket.TOKEN:
-            self.transport.write(websocket.completed(prompt, output))
-            return
-        usage = _chunk(_EVENT % (b"", _USAGE % (prompt, output, prompt + output)))
-        wanted = usage if self._request.stream_options else b""
-        self.transport.write(_FINISH + wanted + _chunk(b"data: [DONE]\n\n") + _chunk(b""))
+        part = self._parts.popleft()
+        framed = part if self._is_websocket else as_chunk(part, last=not self._parts)
+        if self._parts:
+            self._bytes_sent += len(part)
+            self._call.sent_at.append(now := perf_counter())
+            self._call.on_the_way.append((self._bytes_sent, now))
+        else:
+            self._slot.discard(self)
+        self.transport.write(framed)
