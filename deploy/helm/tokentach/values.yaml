@@ -4,7 +4,7 @@
 # The image of the webhook, the sidecars and the shared proxy. Without a tag, it gets the chart's appVersion.
 image: ""
 
-# For the sidecars that the webhook adds, and for the shared proxy. See docs/otlp.md.
+# For the sidecars that the webhook adds, and for the shared proxy. See docs/metrics.md.
 otlp:
   # Where spans go, such as http://collector.otel:4318. Port 4317 means gRPC, and $(NODE_IP) is the pod's node.
   endpoint: ""
