@@ -10,6 +10,7 @@ from tests.support.streams import CHAT, DONE, MESSAGES, RESPONSES, as_json, aws_
 from tokentach.measure.fingerprinting import add_fingerprint
 from tokentach.measure.meter import Meter
 from tokentach.record import Record, format_time
+from tokentach.tasks.call import Call
 from tokentach.tasks.linker import link
 from tokentach.wire.endpoints import find_endpoint
 from tokentach.wire.sessions import read_caller
@@ -233,7 +234,7 @@ class World:
         return Agent(self, name, opening, {key.replace("_", "-"): value for key, value in headers.items()})
 
     def tasks(self):
-        return sorted(link(self.records), key=lambda task: task.start)
+        return sorted(link(map(Call.of, self.records)), key=lambda task: task.start)
 
     def steps(self):
         return {step.request_id: step for task in self.tasks() for step in task.steps}

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from tests.support.agents import DIALECTS, Anthropic, Chat, Gemini, Responses, World
-from tokentach.tasks.linker import UNFINISHED_FOR_S, Linker, link
+from tokentach.tasks.call import Call
+from tokentach.tasks.linker import UNFINISHED_FOR_S, Linker
 from tokentach.wire import hashes
 
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
@@ -307,7 +308,7 @@ def test_a_task_ends_at_its_answer_or_after_a_long_silence():
     world.agent("a").answer(), world.agent("b").use_tool()
     linker = Linker(ended.append)
     for record in world.records:
-        linker.add(record)
+        linker.add(Call.of(record))
     linker.expire(ended[0].end + UNFINISHED_FOR_S - 10)
     assert [task.ending for task in ended] == ["answer"]
 
@@ -321,7 +322,7 @@ def test_memory_is_bounded_and_no_call_is_lost():
         world.agent(f"a{number}", str(number)).answer(), world.agent(f"b{number}").use_tool()
     linker = Linker(ended.append, capacity=10)
     for record in world.records:
-        linker.add(record)
+        linker.add(Call.of(record))
 
     assert len({id(each) for alike in linker._candidates._by_key.values() for each in alike}) <= 20
     assert not any(task.is_measured for task in ended if task.steps[0].request_id.startswith("b"))
@@ -335,7 +336,7 @@ def test_a_call_without_a_fingerprint_is_a_task_of_its_own():
     for record in world.records:
         record.fingerprint = None
 
-    assert [len(task.steps) for task in link(world.records)] == [1, 1]
+    assert [len(task.steps) for task in world.tasks()] == [1, 1]
 
 
 def test_half_an_emoji_in_a_result_does_not_cost_the_link():

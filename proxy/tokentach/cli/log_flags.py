@@ -3,10 +3,12 @@
 import io
 import math
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any, Final, NamedTuple
 
 import click
@@ -16,6 +18,7 @@ from tokentach.records.clickhouse.address import PASSWORD_VARIABLE, Address, par
 from tokentach.report.options import Options, parse_duration, parse_moment, parse_timezone, parse_window
 
 _LIBRARIES: Final = ("numpy", "matplotlib", "jinja2", "rich")
+_MOST_BYTES_IN_MEMORY: Final = 64 << 20
 _FORMAT_BY_SUFFIX: Final = {".html": "html", ".htm": "html", ".json": "json"}
 _FLAGS: Final = (
     click.argument("logs", metavar="[LOG]...", nargs=-1),
@@ -156,8 +159,11 @@ def opened(output: str) -> Iterator[IO[str]]:
         yield sys.stdout
         return
     # Kept until it is whole, so that a failure leaves an earlier report as it was.
-    yield (written := io.StringIO())
     try:
-        Path(output).write_text(written.getvalue(), encoding="utf-8")
+        with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, "w+", encoding="utf-8") as written:
+            yield written
+            written.seek(0)
+            with Path(output).open("w", encoding="utf-8") as file:
+                shutil.copyfileobj(written, file)
     except OSError as error:
         raise UserError(f"Cannot write {output}: {error.strerror}.") from None

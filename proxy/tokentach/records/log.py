@@ -1,22 +1,24 @@
 """What reading gives a command."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any, Final
+from itertools import chain
+from typing import Any, Final, TypeVar
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec import Struct
+from msgspec.structs import astuple
 
-from tokentach.record import Record
+from tokentach.record import Record, format_time
 from tokentach.records.account import Input, Sample
 from tokentach.records.bins import Load
 from tokentach.records.fields import FIELDS, named
 from tokentach.records.sampling import Strata
-from tokentach.records.table import NUMBERS, Floats, Requests, Traits, is_unknown
+from tokentach.records.table import NUMBERS, Floats, Requests, is_unknown
 
-_ROWS_AT_ONCE: Final = 500  # few enough to stay in the CPU's cache
+_Shape = TypeVar("_Shape", bound=Struct)
+
+_ROWS_AT_ONCE: Final = 1_000  # few enough to stay in the CPU's cache
 
 
 @dataclass
@@ -34,23 +36,35 @@ class Log:
 
     def records(self) -> Iterator[Record]:
         """Of `conversations`, in order of their start. A field that the log lacks is None."""
+        for columns in self._columns(("time", *FIELDS)):
+            for time, *values in zip(*columns, strict=True):
+                yield Record(time=format_time(time), **dict(zip(FIELDS, values, strict=True)))
+
+    def narrow_records(self, shape: type[_Shape]) -> Iterator[_Shape]:
+        """The same, several times faster, in a struct of some of a record's fields. `time` is a Unix time."""
+        return chain.from_iterable(map(shape, *columns) for columns in self._columns(shape.__struct_fields__))
+
+    def _columns(self, names: Sequence[str]) -> Iterator[list[Sequence[Any]]]:
         table = self.conversations
         assert table is not None
-        templates = list(map(_template, table.kinds))
-        names = [name for name in NUMBERS if FIELDS[name].type is not dict and not is_unknown(table[name])]
+        traits = {
+            name: np.fromiter((_trait(name, getattr(kind, name)) for kind in table.kinds), object)
+            for name in set(names) & set(named("trait"))
+        }
+        numbers = [name for name in names if name in NUMBERS and FIELDS[name].type is not dict]
         # A command may have reordered the table since. Within one millisecond, the log's own order holds.
         order = np.lexsort((table["stored_at"], table["time"]))
         for start in range(0, len(order), _ROWS_AT_ONCE):
             rows = order[start : start + _ROWS_AT_ONCE]
-            milliseconds = (np.round(table["time"][rows] * 1e6) // 1000).astype("datetime64[ms]")
-            columns = {name: _values(name, table[name][rows]) for name in names}
-            columns["time"] = np.datetime_as_string(milliseconds, timezone="UTC").tolist()
             identifiers = zip(*map(astuple, table.identifiers(rows)), strict=True)
-            columns.update(zip(named("identifier"), map(list, identifiers), strict=True))
-            records = list(map(replace, map(templates.__getitem__, table.kind[rows].tolist())))
-            for name, values in columns.items():  # a field at a time, so that the loop over records runs in C
-                deque(map(setattr, records, repeat(name), values), maxlen=0)
-            yield from records
+            found: dict[str, Sequence[Any]] = dict(zip(named("identifier"), identifiers, strict=True))
+            found["time"], kinds = table["time"][rows].tolist(), table.kind[rows]
+            found |= {name: by_kind[kinds].tolist() for name, by_kind in traits.items()}
+            found |= {
+                name: _values(name, table[name][rows]) for name in numbers if not is_unknown(table[name])
+            }
+            unknowns = [None] * len(rows)
+            yield [found.get(name, unknowns) for name in names]
 
 
 def _by_operation(requests: Requests) -> tuple[Requests, Requests]:
@@ -86,13 +100,10 @@ def sampled_log(
     )
 
 
-def _template(kind: Traits) -> Record:
-    fields = kind._asdict()
-    del fields["tightest_limit"]
-    for name, value in fields.items():
-        if isinstance(value, tuple):
-            fields[name] = dict(value) if FIELDS[name].type is dict else list(value) or None
-    return Record(time="", **fields)
+def _trait(name: str, value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    return dict(value) if FIELDS[name].type is dict else list(value) or None
 
 
 def _values(name: str, column: Floats) -> list[Any]:

@@ -11,6 +11,7 @@ from tokentach.record import Record
 from tokentach.report import words
 from tokentach.report.render.text import console_for, plain
 from tokentach.report.tasks import sentences
+from tokentach.tasks.call import Call
 from tokentach.tasks.linker import link
 from tokentach.tasks.summary import Totals
 
@@ -30,7 +31,7 @@ def write_summary(calls: Sequence[Record], file: IO[str]) -> None:
         table.add_row(*map(plain, (name, *_figures(own))))
 
     totals = Totals()
-    for task in link(calls):
+    for task in link(map(Call.of, calls)):
         totals.add(task)
     summary = totals.summary()
     with console_for(file) as console:

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from tokentach.record import Fingerprint, Record
+from tokentach.record import Fingerprint
+from tokentach.tasks.call import Call
 from tokentach.tasks.conversation import Answered
 from tokentach.tasks.task import CacheBreak, Step
 
@@ -22,7 +23,7 @@ _DIAGNOSES: Final[dict[str | None, CacheBreak]] = {
 }
 
 
-def compare(step: Step, call: Record, sent: Fingerprint, last: Answered) -> None:
+def compare(step: Step, call: Call, sent: Fingerprint, last: Answered) -> None:
     """Fills in the step. A retry's break was named at the call that it repeats, but the miss is its own."""
     broken = _cache_break(call, sent, last)
     if call.cache_miss_reason and not (call.cache_miss_reason == "input_changed" and broken == "system"):
@@ -52,7 +53,7 @@ def compare(step: Step, call: Record, sent: Fingerprint, last: Answered) -> None
         step.missed_cost = missed * call.cache_miss_price
 
 
-def _cache_break(call: Record, sent: Fingerprint, last: Answered) -> CacheBreak | None:
+def _cache_break(call: Call, sent: Fingerprint, last: Answered) -> CacheBreak | None:
     before = last.fingerprint
     if call.request_model != last.model:
         return "model"

@@ -3,11 +3,11 @@
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
 from typing import Final
 
-from tokentach.record import Fingerprint, Record
+from tokentach.record import Fingerprint
 from tokentach.tasks import cache, timing
+from tokentach.tasks.call import Call
 from tokentach.tasks.candidates import Candidates
 from tokentach.tasks.conversation import Answered, Conversation
 from tokentach.tasks.retries import Retries
@@ -40,8 +40,8 @@ class Linker:
         self._speeds: dict[str | None, float] = {}
         self._expire_at = float("-inf")
 
-    def add(self, call: Record) -> Step:
-        start, duration = datetime.fromisoformat(call.time).timestamp(), call.duration_s or 0.0
+    def add(self, call: Call) -> Step:
+        start, duration = call.time, call.duration_s or 0.0
         if start >= self._expire_at:
             self.expire(start)
         sent = call.fingerprint or _NO_FINGERPRINT
@@ -99,7 +99,7 @@ class Linker:
         self.expire(float("inf"))
 
     def _task_for(
-        self, conversation: Conversation, call: Record, sent: Fingerprint, start: float, *, repeats: bool
+        self, conversation: Conversation, call: Call, sent: Fingerprint, start: float, *, repeats: bool
     ) -> Task:
         task, last = conversation.task, conversation.answered
         if task:
@@ -124,7 +124,7 @@ class Linker:
         )
         return conversation.task
 
-    def _remember(self, conversation: Conversation, call: Record, sent: Fingerprint, start: float) -> None:
+    def _remember(self, conversation: Conversation, call: Call, sent: Fingerprint, start: float) -> None:
         if call.outcome not in _NO_FAILURE:
             left = call.outcome == "client_closed"
             self._retries.note_failure(
@@ -179,7 +179,7 @@ class Linker:
             self._on_task(task)
 
 
-def link(calls: Iterable[Record]) -> Iterator[Task]:
+def link(calls: Iterable[Call]) -> Iterator[Task]:
     """Every task of these calls, as it ends."""
     ended: list[Task] = []
     linker = Linker(ended.append)
@@ -192,14 +192,14 @@ def link(calls: Iterable[Record]) -> Iterator[Task]:
     yield from ended
 
 
-def _new_id(call: Record, start: float) -> str:
+def _new_id(call: Call, start: float) -> str:
     """Made from the first call's record, so that the proxy and a reader of its log give the same id."""
     request = call.fingerprint.request if call.fingerprint else ""
     own = f"{call.duration_s} {call.request_id} {call.response_id} {request}"
     return f"{round(start * 1000):x}{zlib.crc32(own.encode(errors='replace')):08x}"
 
 
-def _ending(call: Record) -> Ending:
+def _ending(call: Call) -> Ending:
     if call.outcome not in _NO_FAILURE:
         return "failure"
     if call.fingerprint is None or call.outcome != "ok":

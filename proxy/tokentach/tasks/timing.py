@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tokentach.record import Record
+from tokentach.tasks.call import Call
 from tokentach.tasks.task import Part, Step, Task
 
 Segment = tuple[int, Part, float, float]  # the index of its call, its part, its start and its end
 
 
-def split_stream(step: Step, call: Record, tokens_per_s: float | None) -> None:
+def split_stream(step: Step, call: Call, tokens_per_s: float | None) -> None:
     """Reasoning out of sight looks like a slow first token. We take it to run at the speed of writing."""
     first = step.duration_s if call.ttft_s is None else call.ttft_s
     step.first_token_s = first

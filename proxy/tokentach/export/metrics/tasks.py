@@ -7,6 +7,7 @@ from tokentach.export.metrics.catalogue import CACHE_MISSED_TOKENS, TASK_DURATIO
 from tokentach.export.metrics.model_series import ModelSeries
 from tokentach.export.metrics.store import Scope
 from tokentach.record import Record
+from tokentach.tasks.call import Call
 from tokentach.tasks.linker import Linker
 from tokentach.tasks.task import MISS_CAUSES, PARTS, Step, Task
 
@@ -27,7 +28,7 @@ class TaskMetrics:
         """None for a call that has no fingerprint."""
         if record.fingerprint is None:
             return None
-        step = self._linker.add(record)
+        step = self._linker.add(Call.of(record))
         if record.fingerprint.has_results and step.idle_s is None:
             self._saw_a_stray_at = step.start
         if record.outcome == "ok":

@@ -12,6 +12,7 @@ from tokentach.report.analysis.windows import busiest, cut_into_windows, quietes
 from tokentach.report.model import moment
 from tokentach.report.options import Options
 from tokentach.report.selection import check_filters
+from tokentach.tasks.call import Call
 from tokentach.tasks.linker import link
 from tokentach.tasks.summary import Figures, Summary, Totals, figures
 from tokentach.tasks.task import Task
@@ -36,7 +37,7 @@ def build_task_report(log: Log, options: Options, keep: Callable[[Task], None] |
     """`keep` is given every task that the flags choose."""
     check_filters(log, options)
     totals, linkable = Totals(), False
-    for task in link(log.records()):
+    for task in link(log.narrow_records(Call)):
         linkable = linkable or task.has_fingerprints
         if is_chosen(task, options):
             totals.add(task)
