@@ -1,5 +1,6 @@
 """Gathers lines into columns. A million records pass through here, so it works a batch at a time."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,7 +13,7 @@ from msgspec.structs import astuple
 
 from tokentach.record import FORMAT_VERSION
 from tokentach.records.columns import Columns
-from tokentach.records.fields import FIELDS
+from tokentach.records.fields import FIELDS, ONLY_FOR_CONVERSATIONS
 from tokentach.records.identifiers import ANONYMOUS, conversation_keys, encode_identifiers
 from tokentach.records.lines import (
     POSSIBLE_YEARS,
@@ -41,6 +42,7 @@ class Collector:
         self.skipped = 0
         self.first_skipped: tuple[int, str] | None = None
         self.first_newer: tuple[int, str] | None = None
+        self._numbers = [name for name in NUMBERS if conversations or name not in ONLY_FOR_CONVERSATIONS]
         self._columns = Columns()
         self._identifiers: list[bytes] = []
 
@@ -96,15 +98,11 @@ class Collector:
 
     def _store(self, fields: _Fields) -> None:
         count = len(fields["time"])
-        limits = fields["rate_limit_remaining"]
-        fields["tightest_limit"] = names = [min(each, key=each.get) if each else None for each in limits]
-        fields["rate_limit_remaining"] = [
-            each[name] if each else None for each, name in zip(limits, names, strict=True)
-        ]
+        fields["tightest_limit"], fields["rate_limit_remaining"] = _tightest(fields["rate_limit_remaining"])
         if True in (unmarked := fields["unmarked_retry"]):  # no reader cares who found a retry
             fields["retry"] = [found or said for found, said in zip(unmarked, fields["retry"], strict=True)]
         identifiers = encode_identifiers(fields, conversations=self.conversations)
-        columns = {name: _column(fields[name]) for name in NUMBERS} | {
+        columns = {name: _column(fields[name]) for name in self._numbers} | {
             "time": np.fromiter(map(datetime.timestamp, fields["time"]), float, count),
             "id": np.fromiter(map(zlib.crc32, identifiers), float, count),
             "source": np.full(count, float(self.source)),
@@ -138,6 +136,18 @@ class Collector:
         return Requests(columns, kind, traits), identifiers
 
 
+def _tightest(limits: Sequence[dict[str, float] | None]) -> tuple[list[str | None], list[float | None]]:
+    """Of each record, the limit that has the least left, and how much that is."""
+    names: list[str | None] = [None] * len(limits)
+    shares: list[float | None] = [None] * len(limits)
+    for row, each in enumerate(limits):
+        least = math.inf
+        for name, share in each.items() if each else ():
+            if share < least:
+                names[row], shares[row], least = name, share, share
+    return names, shares
+
+
 def _column(values: Sequence[float | None]) -> Floats:
     if values[0] is None and values.count(None) == len(values):
         return unknown(len(values))  # converting None is slow, and many fields are seldom set
@@ -146,17 +156,21 @@ def _column(values: Sequence[float | None]) -> Floats:
 
 def _kinds(fields: _Fields, count: int) -> tuple[Ints, list[tuple[Any, ...]]]:
     """The distinct combinations of traits, after each row's position among them."""
-    columns = [
-        list(map(bytes, fields[name])) if name in _LEFT_AS_JSON else fields[name] for name in Traits._fields
-    ]
-    # Most of these are the same throughout a batch, and comparing is quicker than hashing.
-    varying = [column for column in columns if column.count(column[0]) < count] or columns[:1]
+    shared, varying = {}, {}
+    for name in Traits._fields:
+        column, as_json = fields[name], name in _LEFT_AS_JSON
+        # Most of these are the same throughout a batch, and comparing is quicker than hashing.
+        if column.count(column[0]) == count:
+            shared[name] = bytes(column[0]) if as_json else column[0]
+        else:
+            shared[name], varying[name] = None, list(map(bytes, column)) if as_json else column
     first_rows: dict[tuple[Any, ...], int] = {}
-    keys = zip(*varying, strict=True)
+    keys = zip(*varying.values(), strict=True) if varying else [()] * count
     first_alike = np.fromiter(map(first_rows.setdefault, keys, range(count)), np.int64, count)
     kind = np.zeros(count, np.int64)
     kind[list(first_rows.values())] = range(len(first_rows))
-    return kind[first_alike], [tuple([column[row] for column in columns]) for row in first_rows.values()]
+    kinds = [tuple((shared | dict(zip(varying, key, strict=True))).values()) for key in first_rows]
+    return kind[first_alike], kinds
 
 
 def _earlier(one: tuple[int, str] | None, other: tuple[int, str]) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """A table that is still growing."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -15,7 +16,8 @@ class Columns:
     """It grows in place, where joining a list of numpy arrays would need the memory twice."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, array[float]] = {}  # one that no row has had so far is empty
+        # A column that no row has had so far is empty.
+        self._columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._kind = array("q")
         self._kinds: dict[Any, int] = {}
 
@@ -23,10 +25,12 @@ class Columns:
         return len(self._kind)
 
     def append(self, columns: dict[str, Floats], kind: Ints, kinds: Sequence[Any]) -> None:
+        rows = len(self)
         for name, values in columns.items():
-            column = self._columns.setdefault(name, array("d"))
+            column = self._columns[name]
             if column or not is_unknown(values):
-                column.frombytes(_NAN * (len(self) - len(column)))
+                if len(column) < rows:
+                    column.frombytes(_NAN * (rows - len(column)))
                 column.frombytes(values.tobytes())
         positions = np.array([self._kinds.setdefault(key, len(self._kinds)) for key in kinds], np.int64)
         self._kind.frombytes(positions[kind].tobytes())
@@ -38,5 +42,6 @@ class Columns:
             for name, column in self._columns.items()
         }
         taken = columns, np.frombuffer(self._kind, np.int64), list(self._kinds)
-        self._columns, self._kind, self._kinds = {}, array("q"), {}
+        self._columns.clear()
+        self._kind, self._kinds = array("q"), {}
         return taken

@@ -38,6 +38,15 @@ FIELDS: Final = {
     if name not in ("v", "time")
 }
 
+# `report` looks at none of these, and a million of each cost time and memory. They are kept only for commands
+# that ask for conversations.
+ONLY_FOR_CONVERSATIONS: Final = frozenset(
+    {"session_id", "fingerprint", "cache_write_input_tokens", "cache_missed_tokens", "cache_miss_price"}
+    | {"first_byte_s", "first_chunk_s", "first_output_s", "longest_stall_s", "longest_stall_at_s"}
+    | {"answer_chars", "chunks", "audio_s", "first_audio_s", "audio_speed"}
+    | {name for name in FIELDS if name.startswith("billed_")}
+)
+
 
 def named(role: Role) -> tuple[str, ...]:
     return tuple(name for name, field in FIELDS.items() if field.role == role)

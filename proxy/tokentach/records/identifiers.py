@@ -12,10 +12,9 @@ import msgspec
 
 from tokentach.errors import UserError
 from tokentach.record import Record
-from tokentach.records.fields import named
+from tokentach.records.fields import ONLY_FOR_CONVERSATIONS, named
 
 _NAMES: Final = named("identifier")
-_ONLY_FOR_CONVERSATIONS: Final = ("session_id", "fingerprint")
 _MOST_BYTES_IN_MEMORY: Final = 8 << 20
 _BLOCK_BYTES: Final = 4096
 _LINE: Final = b"[" + b",".join([b"%b"] * len(_NAMES)) + b"]\n"
@@ -41,7 +40,7 @@ _OPENING: Final = re.compile(rb'"opening" *: *"([^"]*)')
 def encode_identifiers(fields: Mapping[str, Sequence[Any]], *, conversations: bool) -> list[bytes]:
     """A line for each record, from the fields' undecoded JSON."""
     columns = (
-        fields[name] if conversations or name not in _ONLY_FOR_CONVERSATIONS else repeat(b"null")
+        fields[name] if conversations or name not in ONLY_FOR_CONVERSATIONS else repeat(b"null")
         for name in _NAMES
     )
     return list(map(_LINE.__mod__, zip(*columns, strict=False)))

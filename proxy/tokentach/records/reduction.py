@@ -21,7 +21,7 @@ from tokentach.records.sampling import Strata
 from tokentach.records.selection import Selection
 from tokentach.records.table import NUMBERS, Mask, Requests, unknown
 
-_PART_RECORDS: Final = 50_000
+_PART_RECORDS: Final = 20_000
 
 
 class Reduction:
@@ -91,25 +91,24 @@ class Reduction:
         return self._in_hours(requests) | (self._conversations and self._in_conversations(requests))
 
     def _thin(self) -> None:
-        kept = Requests(*self._kept.take())
+        kept, size = Requests(*self._kept.take()), self._selection.sample_size
         if not self._sampling:
             self._sampling = True
             for start in range(0, len(kept), _PART_RECORDS):
                 self._count(kept.rows(slice(start, start + _PART_RECORDS)))
-        if self._conversations and len(kept) > self._selection.sample_size:
-            last = np.partition(kept["conversation"], self._selection.sample_size)[
-                self._selection.sample_size
-            ]
-            self.conversation_share = min(self.conversation_share, float(last))
+        if self._conversations and len(kept) > size:
+            first_left_out = float(np.partition(kept["conversation"], size)[size])
+            self.conversation_share = min(self.conversation_share, first_left_out)
         kept.keep(self._is_sampled(kept))
         self._kept.append(kept.columns, kept.kind, kept.kinds)
-        self._thin_at = len(kept) + self._selection.sample_size
+        self._thin_at = len(kept) + size
 
     def finish(self) -> Log:
         requests = self.take()
         inside = self._strata.generating or requests.count(requests.where(lambda kind: kind.generates))
         check_coverage(self.found, self._selection, self._first, self._last, inside)
         if not self._sampling:
+            del requests.columns["draw"]
             return whole_log(requests, self.found, conversations=self._conversations)
         conversations = None
         if self._conversations:
@@ -127,13 +126,13 @@ class Reduction:
         self._take_part()
         if self._sampling:
             self._thin()
-        columns, kind, kinds = self._kept.take()
-        requests = Requests(
-            dict.fromkeys(("time", "draw", *NUMBERS), unknown(0)) | columns, kind, kinds, self._store
-        )
+        requests = Requests(*self._kept.take(), self._store)
+        if not len(requests):  # it may not even have columns
+            requests.columns = dict.fromkeys(("time", "draw", "stored_at", *NUMBERS), unknown(0))
+            return requests
         # Requests that started together go by their draws, so that the source's order changes nothing.
         requests.keep(np.lexsort((requests["draw"], requests["time"])))
-        keys = requests.columns.pop("request", unknown(0))
+        keys = requests.columns.pop("request")
         if not self._sampling:
             mark_retries(requests, keys)
         return requests.rows(slice(None))

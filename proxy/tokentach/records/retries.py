@@ -6,6 +6,7 @@ from typing import Final
 import msgspec
 import numpy as np
 
+from tokentach.records.lines import NULL
 from tokentach.records.table import Floats, Requests, is_unknown, unknown
 from tokentach.tasks.retries import Retries
 
@@ -20,9 +21,9 @@ _decode: Final = msgspec.json.Decoder(_Attempt).decode
 
 def request_keys(fingerprints: Sequence[msgspec.Raw]) -> Floats:
     """Each request's hash as a number, which is negative if its client says that it is a first attempt."""
-    keys = [_key(each) if len(each) > len("null") else np.nan for each in fingerprints]
-    column = np.array(keys, float)
-    return unknown(len(keys)) if np.isnan(column).all() else column
+    if fingerprints.count(NULL) == len(fingerprints):
+        return unknown(len(fingerprints))
+    return np.array([np.nan if each == NULL else _key(each) for each in fingerprints])
 
 
 def _key(fingerprint: msgspec.Raw) -> float:

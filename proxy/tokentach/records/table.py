@@ -1,8 +1,10 @@
 """Requests as columns, so that a million of them fit in memory and are quick to count."""
 
+import math
 from collections import namedtuple
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Final, Self, TypeVar
 
 import numpy as np
@@ -94,6 +96,7 @@ class Traits(_Traits):  # type: ignore[misc]
 class Requests:
     """`columns` holds `time`, in seconds since 1970, and NUMBERS. `kind` holds positions in `kinds`.
 
+    The numbers in `fields.ONLY_FOR_CONVERSATIONS` may be absent.
     If the rows are a sample, `columns` has a `weight` too, and `load` is that of the whole log.
     """
 
@@ -183,6 +186,7 @@ class Requests:
             yield keys[codes[start]], self.rows(slice(start, end))
 
 
+@lru_cache(maxsize=256)
 def unknown(count: int) -> Floats:
     """A column that no record has. It takes no memory, and cannot be written to."""
     return np.broadcast_to(np.nan, count)
@@ -190,7 +194,7 @@ def unknown(count: int) -> Floats:
 
 def is_unknown(column: Floats) -> bool:
     """Whether `unknown` made it."""
-    return column.strides == (0,) and not column.flags.writeable
+    return column.strides == (0,) and all(map(math.isnan, column[:1]))
 
 
 def _take(column: Floats, rows: slice | Mask | Ints, count: int) -> Floats:
