@@ -27,7 +27,7 @@ spec:
       initContainers:
         # tokentach: first in the list, so that other init containers can use it too.
         - name: tokentach
-          image: registry.example.com/tokentach:0.2.0 # name your image here
+          image: registry.example.com/tokentach:0.3.0 # name your image here
           args: [serve]
           restartPolicy: Always # makes it a sidecar: it runs as long as the pod, and lets a Job finish
           env:
