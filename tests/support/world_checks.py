@@ -98,6 +98,18 @@ CHECKS = {
     "Replicas that are alike": Check(
         worlds.slow_replica, says("steady"), [{"factor": 1}], [{"factor": 1.1, "replicas": 30}]
     ),
+    "One slow replica of our own server": Check(
+        worlds.own_replicas,
+        _names_the_replica,
+        [{"factor": 3.5, "utilisation": 0.3}],
+        [{"factor": 3, "utilisation": 0.2, "replicas": 6}],
+    ),
+    "Full replicas that are alike": Check(
+        worlds.own_replicas,
+        lambda group, _: said(group) == "your_traffic" and not group["slow_parts"],
+        [{}, {"utilisation": 1.0}],
+        [{"utilisation": 0.9, "replicas": 6, "busy": 3_000}],
+    ),
     "A provider drifts": Check(
         worlds.drifting,
         never(*CAPACITY),
@@ -156,7 +168,7 @@ CHECKS = {
     "A fifth of the rows": Check(
         worlds.partial,
         says("your_traffic", "unknown"),
-        [{}, {"utilisation": 0.6, "design": "fixed slots"}],
+        [{}, {"utilisation": 0.7, "design": "processor sharing", "busy": 4_000, "kept": 0.1}],
         [{"design": "three replicas", "busy": 4_000}, {"kept": 0.1, "design": "processor sharing"}],
     ),
     "A fifth of the pods": Check(
@@ -191,6 +203,9 @@ CHECKS = {
         says("steady"),
         [{"minutes": minutes, "cause": None} for minutes in (10, 120)],
         [{"minutes": 30, "cause": None, "per_minute": 20}],
+    ),
+    "The demo, with even arrivals": Check(
+        worlds.demo, says("your_traffic", "unknown"), [{"evenness": 3}], [{"evenness": 4, "seconds": 120}]
     ),
     "The demo": Check(
         worlds.demo, says("your_traffic"), [{}, {"seconds": 90}], [{"seconds": 300, "cycle_s": 100}]

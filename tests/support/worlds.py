@@ -160,6 +160,21 @@ def slow_replica(random, busy=600, factor=3.5, hours=24, replicas=6, named_by="b
     return replace(log, truth={"field": named_by, "value": "replica-1"})
 
 
+def own_replicas(random, busy=2_000, utilisation=0.8, factor=1.0, replicas=4):
+    """Our own replicas, chosen at random, of which one takes `factor` times as long for all its work."""
+    traffic = arrivals(random, busy)
+    replica = random.integers(replicas, size=len(traffic.time))
+    server = at_utilisation(SERVERS["chunked prefill"], traffic.only(replica == 0), HOUR, utilisation)
+    first, last = np.empty((2, len(replica)))
+    for each in range(replicas):
+        its = replace(server, step_s=server.step_s * (factor if each == 1 else 1))
+        first[replica == each], last[replica == each] = serve(its, traffic.only(replica == each))
+    log = timed(traffic, first, last - first).change(
+        True, backend=np.char.add("replica-", replica.astype(str))
+    )
+    return replace(log, truth={"field": "backend", "value": "replica-1"})
+
+
 def drifting(random, busy=600, spread=0.3, persistence=0.8, peak=1.0, hours=24, step_s=600):
     """A provider whose speed drifts at random, and which is `peak` times slower at our peak."""
     traffic = arrivals(random, busy, hours)
@@ -277,11 +292,13 @@ def short(random, minutes=30, per_minute=200, cause="own server", cycles=1):
     return replace(log, time=log.time + random.uniform(0, HOUR))
 
 
-def demo(random, seconds=180, cycle_s=60):
-    """As `tokentach demo` until its hang: even arrivals, short swings, and two models on one server."""
+def demo(random, seconds=180, cycle_s=60, evenness=1):
+    """As `tokentach demo` until its hang: short swings, and two models on one server."""
     time = [0.0]
     while time[-1] < seconds:
-        time.append(time[-1] + random.gamma(3, 1 / (3 * (6 - 4 * np.cos(2 * np.pi * time[-1] / cycle_s)))))
+        time.append(
+            time[-1] + random.gamma(evenness) / evenness / (6 - 4 * np.cos(2 * np.pi * time[-1] / cycle_s))
+        )
     count = len(time)
     traffic = Traffic(
         np.array(time), np.ceil(random.lognormal(6.5, 0.9, count)), random.integers(40, 121, count) * 1.0

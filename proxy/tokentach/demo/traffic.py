@@ -48,7 +48,7 @@ class Traffic:
                     requests.add(request)
                     request.add_done_callback(requests.discard)
                     rate = _QUIET_PER_S + (_BUSY_PER_S - _QUIET_PER_S) * self.busyness
-                    await asyncio.sleep(self._random.gammavariate(3, 1 / (3 * rate)))
+                    await asyncio.sleep(self._random.expovariate(rate))
             finally:
                 agent.cancel()
                 await asyncio.wait([agent, *requests])

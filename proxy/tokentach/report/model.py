@@ -70,7 +70,6 @@ class SlowPart(Struct):
     like_for_like: float
     first: datetime
     last: datetime
-    requests: int
 
 
 class Growth(Struct):

@@ -7,8 +7,9 @@ import numpy as np
 from tokentach.records.table import Floats, Ints, Mask, Requests, known
 from tokentach.report.analysis.load import block_seconds
 from tokentach.report.analysis.windows import Windows
-from tokentach.report.model import Basis, Period, moment
-from tokentach.report.verdict.decision import Decision, Finding
+from tokentach.report.model import Basis, Change, Growth, Period, SlowPart, moment
+from tokentach.report.verdict.decision import Decision
+from tokentach.report.verdict.findings import Finding
 from tokentach.report.verdict.levels import Measure, Series
 from tokentach.report.verdict.trend import ends_of
 
@@ -30,12 +31,15 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int |
     def period(rows: Mask, start: float, seconds: float) -> Period:
         return _period(model.rows(rows).evenly(), series.measure, start, seconds)
 
-    if part := finding.part:
-        time = model["time"][part.rows]
-        its, peers = (period(rows, time[0], np.ptp(time)) for rows in (part.rows, part.peers))
-        return Basis(series.measure, its, peers)
+    if isinstance(part := finding.detail, SlowPart) and finding.rows is not None:
+        first, last = model["time"][finding.rows][[0, -1]]
+        peers = ~finding.rows & (model["time"] >= first) & (model["time"] <= last)
+        peers &= model.where(lambda kind: kind.value_of(part.field))
+        return Basis(
+            series.measure, period(finding.rows, first, last - first), period(peers, first, last - first)
+        )
 
-    slow, usual = _sides(finding, series)
+    slow, usual = _sides(finding, series, _troubled(decision))
     level = dict(zip(series.as_they_came.window.tolist(), series.as_they_came.value.tolist(), strict=True))
     middle = sorted(usual.tolist(), key=level.__getitem__)[(len(usual) - 1) // 2]
     chosen: tuple[int, int] = (
@@ -43,24 +47,36 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int |
         quiet if quiet is not None and quiet in usual else middle,
     )
     shown = [period(window == index, windows.start[index], windows.seconds) for index in chosen]
-    if growth := finding.growth:
-        seconds = block_seconds(windows.seconds)
-        rows = (model["time"] >= growth.time) & (model["time"] < growth.time + seconds)
-        return Basis(series.measure, period(rows, growth.time, seconds), shown[1])
+    if isinstance(finding.detail, Growth):
+        start, seconds = finding.detail.time.timestamp(), block_seconds(windows.seconds)
+        rows = (model["time"] >= start) & (model["time"] < start + seconds)
+        return Basis(series.measure, period(rows, start, seconds), shown[1])
     pooled = (period(np.isin(window, side), windows.start[0], 0) for side in (slow, usual))
     return Basis(series.measure, shown[0], shown[1], _heavier_by(*pooled))
 
 
-def _sides(finding: Finding, series: Series) -> tuple[Ints, Ints]:
+def _troubled(decision: Decision) -> list[int]:
+    """The windows in which the typical request was slow for some other reason than load."""
+    return [
+        window
+        for each in decision.findings
+        if each.verdict == "not_your_load" and each.series and not each.series.tail and each.slow is not None
+        for window in each.series.like_for_like.window[each.slow].tolist()
+    ]
+
+
+def _sides(finding: Finding, series: Series, troubled: list[int]) -> tuple[Ints, Ints]:
     """The windows that the finding calls slow, and those that it holds them against."""
     windows = series.as_they_came.window
     if test := finding.test:
-        load = test.load.by_window[test.windows]
-        return test.windows[load >= load.max() - 0.3 * np.ptp(load)], test.windows[ends_of(load)[0]]
+        calm = np.setdiff1d(test.windows, troubled)
+        windows = calm if test.load.varies(calm) else test.windows
+        load = test.load.by_window[windows]
+        return windows[load >= load.max() - 0.3 * np.ptp(load)], windows[ends_of(load)[0]]
     slow = finding.slow
     if slow is None:
         slow = np.arange(len(windows)) == series.as_they_came.value.argmax()
-    elif finding.rollout:
+    elif isinstance(finding.detail, Change):
         # The windows on either side of a step differ in little else.
         near = np.abs(np.arange(len(slow)) - np.flatnonzero(np.diff(slow))[0] - 0.5) < 3
         return windows[slow & near], windows[~slow & near]

@@ -152,7 +152,7 @@ class Analysis:
         return group
 
     def _add_verdict(self, group: Group, decision: Decision, *, streamed: bool) -> None:
-        evidence = Evidence(decision, self.requests["time"], self.windows, self._options)
+        evidence = Evidence(decision, self.requests, self.windows, self._options)
         group.caused_by = decision.cause if group.verdict == "capacity" else None
         group.evidence, group.effects = evidence.sentences(), evidence.effects()
         group.bunching, group.changes = evidence.bunching(), evidence.changes()
@@ -160,9 +160,7 @@ class Analysis:
         group.basis = basis_of(decision, self.requests, self.windows, self.choice.quiet)
         group.slow_windows = [moment(start) for start in self.windows.start[evidence.slow_windows()]]
         group.warnings += evidence.warnings()
-        situation = headline.situation_of(
-            group, decision.findings[0], load_is_suspect=evidence.load_is_suspect
-        )
+        situation = headline.situation_of(group, decision.findings[0], evidence)
         group.summary = headline.summary(group, situation, self._options, streamed=streamed)
         lag_known = not np.isnan(self.requests["lag_s"]).all()
         group.advice = headline.advice(group, situation, self._options, lag_known=lag_known)

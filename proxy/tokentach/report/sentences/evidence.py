@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Floats, Ints, Mask
+from tokentach.records.table import Ints, Mask, Requests
 from tokentach.report import words
+from tokentach.report.analysis.basis import mean
 from tokentach.report.analysis.figures import WAIT_PARTS
 from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Bunching, Change, Effect, Group, Growth, Ratio, SlowPart, moment
 from tokentach.report.options import Options, format_duration
-from tokentach.report.verdict.decision import Decision, Finding, LoadTest, is_suggestive
-from tokentach.report.verdict.levels import Series, unserved_share
+from tokentach.report.verdict.decision import Decision
+from tokentach.report.verdict.findings import Finding
+from tokentach.report.verdict.levels import Series
 from tokentach.report.verdict.outliers import contrast
-from tokentach.report.verdict.trend import Trend, ends_of
+from tokentach.report.verdict.trend import LoadTest, Trend, ends_of
 
 _MEASURES: Final = {
     "ttft": "the first token",
@@ -36,19 +39,18 @@ _LOADS: Final = {
     "workers": "workers",
 }
 _FEW_WINDOWS: Final = 6
+_HINT: Final = 0.05
 
 
 class Evidence:
-    def __init__(self, decision: Decision, time: Floats, windows: Windows, options: Options) -> None:
-        self._time = time
+    def __init__(self, decision: Decision, requests: Requests, windows: Windows, options: Options) -> None:
+        self._requests = requests
         self._decision, self._windows, self._options = decision, windows, options
         self._window = options.window_name
-        self._unexplained = [
-            each
-            for each in decision.findings
-            if each.verdict == "not_your_load" and not each.part and not (each.rollout and each.rollout.field)
-        ]
-        self._incidents = [each for each in self._unexplained if not each.rollout]
+        outside = [each for each in decision.findings if each.verdict == "not_your_load"]
+        self._incidents = [each for each in outside if not each.detail]
+        steps = [each for each in outside if isinstance(each.detail, Change) and not each.detail.field]
+        self._unexplained = self._incidents + steps
 
     def effects(self) -> list[Effect]:
         return [self._effect(test) for test in self._decision.tests]
@@ -66,44 +68,38 @@ class Evidence:
         return Bunching(found.measure, found.horizon_s, found.z, slowdown)
 
     def changes(self) -> list[Change]:
-        """One for each rollout, with the measure that shows it best."""
-        found: dict[tuple[str | None, float], Change] = {}
+        """One for each step, with the measure that shows it best."""
+        found: dict[tuple[str | None, datetime], Change] = {}
         for each in self._decision.findings:
-            if (rollout := each.rollout) and each.series and each.slow is not None:
-                step = math.exp(each.strength if each.slow[-1] else -each.strength)
-                change = Change(
-                    moment(rollout.time), rollout.field, rollout.values, each.series.measure, step
-                )
-                found.setdefault((rollout.field, rollout.time), change)
+            if isinstance(change := each.detail, Change):
+                found.setdefault((change.field, change.time), change)
         return list(found.values())
 
     def slow_parts(self) -> list[SlowPart]:
-        return [
-            SlowPart(
-                part.field,
-                part.value,
-                part.series.measure,
-                math.exp(part.slowdown),
-                moment(self._time[part.rows][0]),
-                moment(self._time[part.rows][-1]),
-                int(part.rows.sum()),
-            )
-            for each in self._decision.findings
-            if (part := each.part)
-        ]
+        return [each.detail for each in self._decision.findings if isinstance(each.detail, SlowPart)]
 
     def growth(self) -> Growth | None:
-        if not (found := next((each.growth for each in self._decision.findings if each.growth), None)):
-            return None
-        slowdown = math.exp(found.slowdown)
-        return Growth(moment(found.time), found.factor, found.seconds, found.series.measure, slowdown)
+        return next(
+            (each.detail for each in self._decision.findings if isinstance(each.detail, Growth)), None
+        )
 
     @property
     def load_is_suspect(self) -> bool:
         """Whether there is a hint that load slows requests, too weak for the verdict."""
         gap = math.log1p(self._options.min_gap_percent / 100)
         return self._decision.findings[0].verdict != "capacity" and any(
-            not test.series.tail and is_suggestive(test, gap) for test in self._decision.tests
+            not test.series.tail and test.holds(test.series.like_for_like, gap, _HINT)
+            for test in self._decision.tests
+        )
+
+    @property
+    def drifts(self) -> bool:
+        """Whether some window is clearly over the gap, if only because all of them vary."""
+        gap = math.log1p(self._options.min_gap_percent / 100)
+        typical = (series.like_for_like for series in self._decision.series if not series.tail)
+        return any(
+            np.max(each.value - 3 * np.sqrt(each.variance)) - np.quantile(each.value, 0.25) > gap
+            for each in typical
         )
 
     def sentences(self) -> list[str]:
@@ -112,7 +108,7 @@ class Evidence:
         lines = [self._about_growth(growth)] if (growth := self.growth()) else []
         lines += [self._about_part(part) for part in self.slow_parts()[:3]]
         lines += [self._about_change(change) for change in self.changes()[:2]]
-        lines += [] if first.rollout else self._about_slow(first)
+        lines += [] if first.detail else self._about_slow(first)
         # An estimated backlog is the hardest load to picture, so it is shown only if no other load will do.
         proved = [
             each.test for each in self._decision.findings if each.test and each.verdict == first.verdict
@@ -181,8 +177,8 @@ class Evidence:
         rise = f"As load rises from {words.rounded(effect.lowest_load)} to "
         rise += f"{words.rounded(effect.highest_load)} {unit}"
         if test.series.measure == "unserved":
-            ends = (np.flatnonzero(test.chosen)[end] for end in ends_of(test.load.by_window[test.windows]))
-            low, high = (words.share(unserved_share(test.series, end)) for end in ends)
+            ends = ends_of(test.load.by_window[test.windows])
+            low, high = (self._unserved(test.windows[end]) for end in ends)
             return f"{rise}, requests that fail, stall or go unanswered go from {low} to {high}."
         sized = effect.as_they_came.value / effect.like_for_like.value
         unadjusted = (
@@ -198,6 +194,12 @@ class Evidence:
 
     def _about_bunching(self) -> str:
         found, cause = self.bunching(), self._decision.cause
+        if found and cause == "unknown" and self._decision.responds:
+            return (
+                f"When your own requests happen to bunch, the next ones seem slower (z = {found.z:.1f}), but "
+                "too little or too unclearly to explain the peak. A log that holds only part of your traffic "
+                "looks like that."
+            )
         if not found or cause == "unknown":
             return (
                 "The log cannot tell whose load it is. That takes many requests that arrive at random, and "
@@ -232,7 +234,7 @@ class Evidence:
 
     def _about_part(self, part: SlowPart) -> str:
         return (
-            f"From {words.period(part.first, part.last, self._options)}, the {part.requests:,} requests of "
+            f"From {words.period(part.first, part.last, self._options)}, the requests of "
             f"{words.part(part.field, part.value)} {_fared(part.measure, part.like_for_like)} the others at "
             "the same time. The rest of the evidence leaves them out."
         )
@@ -255,9 +257,22 @@ class Evidence:
         loads = f"{load.min():,}" + (f" to {load.max():,}" if np.ptp(load) else "")
         return [
             f"{len(starts):,} of {words.counted(len(series.counts), self._window)} stood out "
-            f"({words.listed(starts, 4)}): {_against_the_others(series, slow)}. The load then was {loads} "
+            f"({words.listed(starts, 4)}): {self._against_the_others(series, slow)}. The load then was {loads} "
             f"requests; the busiest {self._window} had {self._windows.started.max():,}."
         ]
+
+    def _unserved(self, windows: Ints) -> str:
+        rows = np.isin(self._windows.of(self._requests), windows)
+        return words.share(mean(self._requests["unserved"][rows]) or 0)
+
+    def _against_the_others(self, series: Series, slow: Mask) -> str:
+        if series.measure == "unserved":
+            inside, outside = (self._unserved(series.like_for_like.window[side]) for side in (slow, ~slow))
+            return f"{inside} failed, stalled or went unanswered, against {outside} in the others"
+        parts = series.as_they_came, series.like_for_like
+        raw, fair = (words.times(math.exp(contrast(part, slow))) for part in parts)
+        what = _MEASURES[series.measure]
+        return f"{_subject(series)} {raw} as long for {what}, and {fair} at equal size"
 
 
 def about_the_wait(group: Group, options: Options) -> Iterator[str]:
@@ -286,13 +301,3 @@ def _fared(measure: str, slowdown: float) -> str:
 
 def _subject(series: Series) -> str:
     return "the slowest tenth of requests waits" if series.tail else "a typical request waits"
-
-
-def _against_the_others(series: Series, slow: Mask) -> str:
-    if series.measure == "unserved":
-        inside, outside = (words.share(unserved_share(series, side)) for side in (slow, ~slow))
-        return f"{inside} failed, stalled or went unanswered, against {outside} in the others"
-    raw, fair = (
-        words.times(math.exp(contrast(part, slow))) for part in (series.as_they_came, series.like_for_like)
-    )
-    return f"{_subject(series)} {raw} as long for {_MEASURES[series.measure]}, and {fair} at equal size"

@@ -5,10 +5,11 @@ from typing import Final
 
 from tokentach.report import words
 from tokentach.report.analysis.headroom import ALLOWED_MISSES
-from tokentach.report.model import Basis, Group, Period
+from tokentach.report.model import Basis, Change, Group, Period, SlowPart
 from tokentach.report.options import Options
+from tokentach.report.sentences.evidence import Evidence
 from tokentach.report.sentences.situations import SITUATIONS, Situation
-from tokentach.report.verdict.decision import Finding
+from tokentach.report.verdict.findings import Finding
 
 _NOTABLE_SHARE: Final = 0.02
 _MOSTLY_LAGGED: Final = 0.5
@@ -21,16 +22,16 @@ _SIZES: Final = {
 }
 
 
-def situation_of(group: Group, finding: Finding, *, load_is_suspect: bool) -> Situation:
+def situation_of(group: Group, finding: Finding, evidence: Evidence) -> Situation:
     heavier_by = group.basis.heavier_by[:1] if group.basis else []
     name: str = group.caused_by or group.verdict
-    if finding.growth or finding.part:
-        name = "growth" if finding.growth else "part"
-    elif finding.rollout:
-        name = "rollout" if finding.rollout.field else "step"
+    if isinstance(finding.detail, Change):
+        name = "rollout" if finding.detail.field else "step"
+    elif finding.detail:
+        name = "part" if isinstance(finding.detail, SlowPart) else "growth"
     elif name in ("steady", "heavier_requests") and group.busy["lag_set_aside_share"] > _MOSTLY_LAGGED:
         name = "lagging"
-    elif name == "not_your_load" and load_is_suspect:
+    elif name == "not_your_load" and evidence.load_is_suspect:
         name = "unexplained"
     elif name in ("heavier_requests", "not_enough_data") and heavier_by == ["cached_input_share"]:
         name = "cache"
@@ -38,6 +39,8 @@ def situation_of(group: Group, finding: Finding, *, load_is_suspect: bool) -> Si
         name = "reasoning"
     elif name == "steady" and _poorly_served(group):
         name = "poor"
+    elif name == "steady" and evidence.drifts:
+        name = "drift"
     return SITUATIONS[name]
 
 

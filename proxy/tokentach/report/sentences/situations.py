@@ -116,6 +116,11 @@ SITUATIONS: Final = {
         "there is no peak to fix",
         ("No slowdown to fix at this load. Run the report again as traffic grows.",),
     ),
+    "drift": Situation(
+        "Speed drifts from {window} to {window} with no clear tie to your load, and the cause is unknown",
+        "no peak or incident stands out to fix",
+        ("Hosted providers drift like this. A longer log would show whether any of it follows your load.",),
+    ),
     "poor": Situation(
         "No {window} clearly stands out, but requests are not served well",
         "check the errors, the timeouts and the objective",

@@ -79,11 +79,8 @@ class _Blocks:
         """The slope and its standard error."""
         sums = (np.add.reduceat(load * outcome[rows], self._firsts) for rows in self._shifted)
         by_chance = np.sqrt(np.mean([each @ each for each in sums]))
-        return (
-            (float(load @ outcome / (load @ load)), float(by_chance / (load @ load)))
-            if by_chance > 1e-9
-            else None
-        )
+        spread = float(load @ load)
+        return (float(load @ outcome) / spread, float(by_chance) / spread) if by_chance > 1e-9 else None
 
 
 def responses(series: Series, model: Requests, arrivals: Arrivals, windows: Windows) -> Iterator[Response]:
@@ -101,10 +98,7 @@ def responses(series: Series, model: Requests, arrivals: Arrivals, windows: Wind
 
     for unit in ("tokens", "requests"):
         # Load is counted in the seconds that it takes to arrive in the heaviest window.
-        scale, running = (
-            windows.seconds / max(arrivals.by_window(unit, windows).max(), 1),
-            arrivals.running_total(unit),
-        )
+        scale = windows.seconds / max(arrivals.by_window(unit, windows).max(), 1)
         for horizon_s in sorted({min(times * usual_s, block_s / 4) for times in _HORIZONS}):
             recent = arrivals.total(unit, time - horizon_s, horizon_s) * scale / horizon_s
             load = blocks.detrended(recent)
@@ -112,10 +106,8 @@ def responses(series: Series, model: Requests, arrivals: Arrivals, windows: Wind
             if (size := _spread(load)) <= 0.01 or not (fit := blocks.regress(slowness, load)):
                 continue
             if series.measure == "unserved":
-                last, before = (
-                    arrivals.total(unit, time - horizon_s - back * block_s, block_s) * scale / block_s
-                    for back in (1, 2)
-                )
+                starts = (time - horizon_s - back * block_s for back in (1, 2))
+                last, before = (arrivals.total(unit, each, block_s) * scale / block_s for each in starts)
                 surprise = (recent - 1.5 * last + 0.5 * before) * (time > arrivals.time[0] + 2 * block_s)
                 again = blocks.regress(blocks.less_later(series.by_request[kept], block_s), surprise)
                 if again and again[0] / again[1] < _CONFIRMING_Z:
@@ -123,18 +115,15 @@ def responses(series: Series, model: Requests, arrivals: Arrivals, windows: Wind
             yield Response(series.measure, arrivals, horizon_s, *fit, size)
         if column := {"ttft": "ttft_s", "duration": "reply_s"}.get(series.measure):
             wait = blocks.mean(model[column][series.rows[kept]])
-            load = blocks.detrended((running[until] - running[until[blocks.first]]) * scale) * (
-                wait >= np.median(wait)
-            )
+            running, long_wait = arrivals.running_total(unit), wait >= np.median(wait)
+            load = blocks.detrended((running[until] - running[until[blocks.first]]) * scale) * long_wait
             # Cochrane and Orcutt's transformation: a queue's wait is close to a random walk.
-            memory = np.clip(
-                blocks.mean(slowness * blocks.previous(slowness)) / (blocks.mean(slowness**2) + 1e-9), 0, 1
-            )
+            shared = blocks.mean(slowness * blocks.previous(slowness))
+            memory = np.clip(shared / (blocks.mean(slowness**2) + 1e-9), 0, 1)
             outcome, news = (each - memory * blocks.previous(each) for each in (slowness * wait, load))
             if _spread(load) > 0.1 * arrivals.median_gap_s and (fit := blocks.regress(outcome, news)):
-                yield Response(
-                    series.measure, arrivals, None, *fit, _spread(load) / float(np.quantile(wait, 0.75))
-                )
+                size = _spread(load) / float(np.quantile(wait, 0.75))
+                yield Response(series.measure, arrivals, None, *fit, size)
 
 
 def _spread(values: Floats) -> float:

@@ -1,12 +1,14 @@
 """Did speed step up or down at some moment, and did new pods, labels or model versions take over then?"""
 
-from dataclasses import dataclass, replace
-from typing import Final
+from dataclasses import replace
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from tokentach.records.table import Floats, Mask, Requests, quantile_by_bin
 from tokentach.report.analysis.windows import Windows
+from tokentach.report.model import Change, moment
+from tokentach.report.verdict.findings import Finding
 from tokentach.report.verdict.levels import Levels, Series
 from tokentach.report.verdict.loads import Load
 from tokentach.report.verdict.trend import regress
@@ -16,67 +18,52 @@ _SIGNIFICANT: Final = 0.002
 _LIKE_LOAD: Final = 1.3
 
 
-@dataclass(frozen=True)
-class Rollout:
-    """A moment at which speed may have changed. Without a field, nothing in the log marks it."""
-
-    field: str | None
-    values: list[str]
+class _Moment(NamedTuple):
     time: float
-
-
-@dataclass(frozen=True)
-class Step:
-    rollout: Rollout
-    series: Series
-    size: float  # in log slowness, and negative if it became faster
-    slow: Mask  # over the series' windows
-    is_clear: bool
+    field: str | None = None  # that took new values then
+    values: tuple[str, ...] = ()
 
 
 def without_steps(
     all_series: list[Series], model: Requests, loads: list[Load], windows: Windows, gap: float
-) -> tuple[list[Series], list[Step]]:
+) -> tuple[list[Series], list[Finding]]:
     """A step that any series shows is taken out of all, so that it passes for nothing else."""
-    found, loads = [], loads[:2]
+    found: list[Finding] = []
     marked = _rollouts(model, windows)
-    for index in range(-len(marked), len(all_series)):
-        if rollout := marked[index] if index < 0 else _changepoint(all_series[index], model, loads):
-            steps = [_step_at(rollout, series, loads, windows, gap) for series in all_series]
-            if clear := [step for step in steps if step.is_clear and (rollout.field or not step.series.tail)]:
-                found += clear
-                all_series = [_less(step, windows) for step in steps]
+    for turn in range(
+        -len(marked), len(all_series)
+    ):  # each rollout, then a search in what is left of each series
+        if at := marked[turn] if turn < 0 else _changepoint(all_series[turn], model, loads):
+            steps = [_step_at(at, series, loads, windows, gap) for series in all_series]
+            if clear := [finding for _, finding in steps if finding]:
+                all_series, found = [series for series, _ in steps], found + clear
     return all_series, found
 
 
-def _rollouts(model: Requests, windows: Windows) -> list[Rollout]:
+def _rollouts(model: Requests, windows: Windows) -> list[_Moment]:
     """Each time that values never seen before came to carry four requests in five."""
     fields = {f"label:{name}" for kind in model.kinds for name, _ in kind.labels}
     fields |= {f"condition:{name}" for kind in model.kinds for name, _ in kind.conditions}
-    found, window = [], windows.of(model)
+    found, window, since = [], windows.of(model), windows.start - windows.start[0]
     for field in ("response_model", *sorted(fields), "instance"):
         values, codes = model.encode(lambda kind, field=field: kind.value_of(field))  # type: ignore[misc]
         if len(named := [code for code, value in enumerate(values) if value]) < 2:
             continue
         first_seen = np.full(len(values), np.nan)
         np.fmin.at(first_seen, codes[np.isin(codes, named)], model["time"][np.isin(codes, named)])
-        oldest = (
-            quantile_by_bin(first_seen[codes] - windows.start[0], window, len(windows), 0.2)
-            + windows.start[0]
-        )
+        first_seen -= windows.start[0]
+        oldest = quantile_by_bin(first_seen[codes], window, len(windows), 0.2)
         for index in (np.flatnonzero(np.diff(oldest) > windows.seconds) + 1).tolist():
-            new = (first_seen > oldest[index] - windows.seconds) & (
-                first_seen < oldest[index] + windows.seconds
-            )
+            new = np.abs(first_seen - oldest[index]) < windows.seconds
             # Pods that an autoscaler adds for the peak leave again, and are no rollout.
             stays = field != "instance" or not (oldest[index:] < oldest[index] - windows.seconds).any()
-            if stays and new.any() and oldest[index] > windows.start[max(index - _NEARBY_WINDOWS, 0)]:
-                names = sorted(str(values[code]) for code in np.flatnonzero(new))
-                found.append(Rollout(field, names, float(first_seen[new].min())))
+            if stays and new.any() and oldest[index] > since[max(index - _NEARBY_WINDOWS, 0)]:
+                names = tuple(sorted(str(values[code]) for code in np.flatnonzero(new)))
+                found.append(_Moment(first_seen[new].min() + windows.start[0], field, names))
     return found
 
 
-def _changepoint(series: Series, model: Requests, loads: list[Load]) -> Rollout | None:
+def _changepoint(series: Series, model: Requests, loads: list[Load]) -> _Moment | None:
     """The one moment that best splits the series in two: first between windows, then between requests."""
     levels, near = series.like_for_like, _NEARBY_WINDOWS
     if series.tail or len(levels) <= 2 * near:
@@ -89,51 +76,40 @@ def _changepoint(series: Series, model: Requests, loads: list[Load]) -> Rollout 
     earlier, later = (np.median(levels.value[first : first + near]) for first in (split - near, split))
     rows = slice(*series.counts.cumsum()[[split - 2, split]])
     lean = (series.by_request[rows] - (earlier + later) / 2).clip(-1, 1) * np.sign(later - earlier)
-    return Rollout(None, [], float(model["time"][series.rows[rows][lean.cumsum().argmin()]]))
+    return _Moment(float(model["time"][series.rows[rows][lean.cumsum().argmin()]]))
 
 
 def _held_equal(series: Series, loads: list[Load]) -> list[Floats]:
     window = series.like_for_like.window
-    return [np.log(load.by_window[window]) for load in loads[: max(len(window) - 4, 0)]]
+    return [np.log(load.by_window[window]) for load in loads[: np.clip(len(window) - 4, 0, 2)]]
 
 
-def _share_after(rollout: Rollout, series: Series, windows: Windows) -> Floats:
-    return np.clip((windows.start[series.like_for_like.window] - rollout.time) / windows.seconds + 1, 0, 1)
-
-
-def _step_at(rollout: Rollout, series: Series, loads: list[Load], windows: Windows, gap: float) -> Step:
-    """An interrupted time series: a regression on each window's share after the moment, at equal load."""
-    levels, after = series.like_for_like, _share_after(rollout, series, windows)
+def _step_at(
+    at: _Moment, series: Series, loads: list[Load], windows: Windows, gap: float
+) -> tuple[Series, Finding | None]:
+    """An interrupted time series at equal load: the series without the step, and the step if it is clear."""
+    levels, raw = series.like_for_like, series.as_they_came
+    after = np.clip((windows.start[levels.window] - at.time) / windows.seconds + 1, 0, 1)
     earlier, later = levels.value[after == 0][-_NEARBY_WINDOWS:], levels.value[after == 1][:_NEARBY_WINDOWS]
     if not len(earlier) or not len(later):
-        return Step(rollout, series, 0, after > 0.5, is_clear=False)
+        return series, None
     fit = regress(levels, [after], _held_equal(series, loads))
     size, slow = fit.effect, (after > 0.5) == (fit.effect > 0)
+    fair, raw = (replace(part, value=part.value - size * after) for part in (levels, raw))
     # A moment that was searched for had as many chances as there are windows.
-    doubt = min(fit.chance_of_none, 1 - fit.chance_of_none) * (1 if rollout.field else len(levels))
+    doubt = min(fit.chance_of_none, 1 - fit.chance_of_none) * (1 if at.field else len(levels))
     is_clear = abs(size) > (2 * gap if series.tail else gap) and doubt < _SIGNIFICANT
-    jumps = [float(np.median(later) - np.median(earlier))]
-    if not rollout.field:
-        jumps.append(np.sign(size) * _at_light_load(levels, slow, loads[0].by_window[levels.window]))
-    return Step(rollout, series, size, slow, is_clear and min(jump / size for jump in jumps) > 0.5)
+    is_clear = is_clear and (np.median(later) - np.median(earlier)) / size > 0.5
+    if is_clear and not at.field:
+        is_clear = _at_light_load(levels, slow, loads[0].by_window[levels.window]) > abs(size) / 2
+    change = Change(moment(at.time), at.field, list(at.values), series.measure, float(np.exp(size)))
+    finding = Finding("not_your_load", abs(size), series, slow=slow, detail=change)
+    return replace(series, like_for_like=fair, as_they_came=raw), finding if is_clear else None
 
 
 def _at_light_load(levels: Levels, slow: Mask, load: Floats) -> float:
     """How far the slow side's lightest windows stand above fast ones of like load. A peak's do not."""
     lightest = np.flatnonzero(slow)[np.argsort(load[slow])[:2]]
-    distance = np.abs(np.log(load[lightest, None] / load[~slow]))
-    if load[lightest].min() > _LIKE_LOAD * load[~slow].max():
-        return 0
-    return float(
-        np.min(
-            levels.value[lightest] - [np.median(levels.value[~slow][row[:3]]) for row in distance.argsort()]
-        )
-    )
-
-
-def _less(step: Step, windows: Windows) -> Series:
-    series, shift = step.series, step.size * _share_after(step.rollout, step.series, windows)
-    fair, raw = (
-        replace(part, value=part.value - shift) for part in (series.like_for_like, series.as_they_came)
-    )
-    return replace(series, like_for_like=fair, as_they_came=raw)
+    alike = np.abs(np.log(load[lightest, None] / load[~slow])).argsort()[:, :_NEARBY_WINDOWS]
+    above = levels.value[lightest] - np.median(levels.value[~slow][alike], axis=1)
+    return float(above.min()) if load[lightest].min() <= _LIKE_LOAD * load[~slow].max() else 0

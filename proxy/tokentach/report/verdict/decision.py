@@ -3,88 +3,36 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Ints, Mask, Requests
+from tokentach.records.table import Mask, Requests
 from tokentach.report.analysis.load import Arrivals
 from tokentach.report.analysis.windows import Windows
-from tokentach.report.model import Cause, Verdict
+from tokentach.report.model import Cause, SlowPart
 from tokentach.report.options import Options
 from tokentach.report.verdict.bunching import Response, responses
-from tokentach.report.verdict.changes import Rollout, without_steps
-from tokentach.report.verdict.growth import Growth, slow_in_growth
+from tokentach.report.verdict.changes import without_steps
+from tokentach.report.verdict.findings import Finding
+from tokentach.report.verdict.growth import slow_in_growth
 from tokentach.report.verdict.levels import Levels, Series, series_of
 from tokentach.report.verdict.loads import Load, backlogs_of, loads_of
 from tokentach.report.verdict.outliers import contrast, find_outliers, hold_more_of_the_tail
-from tokentach.report.verdict.parts import SlowPart, slow_parts
-from tokentach.report.verdict.trend import Trend, fit_trend, rise_at_peak
+from tokentach.report.verdict.parts import slow_parts
+from tokentach.report.verdict.trend import BEYOND_DOUBT, LoadTest
 
-# Several measures are tested, so each must pass a stricter test than the usual 5%.
-_SIGNIFICANT: Final = 0.008
-_SIGNIFICANT_IN_TAIL: Final = 0.001
-_CERTAIN: Final = 0.002
 _CLEAR_Z: Final = 3.7
 _DOUBTFUL_Z: Final = 3
 # Our traffic is the cause if the response to bunches accounts for this share of a slowdown. It is low because
 # a bunch is over before a server feels all of it.
 _OUR_SHARE: Final = 0.15
-_LEAST_LOGGED: Final = 0.1
+_IN_PART: Final = 0.015  # the same for a log that holds a tenth of our traffic
 _FEW_FAILURES: Final = 0.01  # a smaller response rests on a handful of failures, and its z on nothing
 _FULL: Final = 0.3  # the least slope of a queue that is ours
 _PRIORITY: Final = ("capacity", "not_your_load", "heavier_requests", "not_enough_data", "steady")
 _FEWEST_IN_WINDOW: Final = 8
 _PEAK_WINDOWS: Final = 3
-
-
-@dataclass(frozen=True)
-class LoadTest:
-    """One measure against one kind of load."""
-
-    series: Series
-    load: Load
-    chosen: Mask  # over the series' windows
-
-    @property
-    def windows(self) -> Ints:
-        return self.series.like_for_like.window[self.chosen]
-
-    @cached_property
-    def as_they_came(self) -> Trend:
-        return self.fit(self.series.as_they_came)
-
-    @cached_property
-    def like_for_like(self) -> Trend:
-        return self.fit(self.series.like_for_like)
-
-    def fit(self, levels: Levels) -> Trend:
-        knee = self.load.varies_beyond_chance(self.windows)
-        return fit_trend(levels.only(self.chosen), self.load.by_window[self.windows], may_have_knee=knee)
-
-    def holds(self, levels: Levels, gap: float, level: float = _SIGNIFICANT) -> bool:
-        trend = self.like_for_like if levels is self.series.like_for_like else self.fit(levels)
-        if trend.effect <= gap or trend.chance_of_none >= (
-            _SIGNIFICANT_IN_TAIL if self.series.tail else level
-        ):
-            return False
-        # Slow hours at middling load can tilt a line, so the busiest must be slow themselves.
-        return rise_at_peak(levels.only(self.chosen), self.load.by_window[self.windows]) > trend.effect / 3
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A verdict, the log slowdown behind it, and the one test that it rests on."""
-
-    verdict: Verdict
-    strength: float = 0
-    series: Series | None = None
-    test: LoadTest | None = None
-    slow: Mask | None = None  # over the series' windows
-    rollout: Rollout | None = None
-    part: SlowPart | None = None
-    growth: Growth | None = None
 
 
 @dataclass(frozen=True)
@@ -120,33 +68,26 @@ def decide(
         loads = loads_of("server", response.arrivals, windows, loads, ["output"])
         loads += backlogs_of(response.arrivals, windows) if filling else ()
 
-    findings, all_tests = [Finding("capacity", bunch_effect)] if filling else [], []
-    # Requests that a slow part or growth explains are set aside, or they would pass for something else too.
-    explained = np.zeros(len(model), dtype=bool)
-    for part in slow_parts(model, typical, gap):
-        findings.append(Finding("not_your_load", part.slowdown, part.series, part=part))
-        explained |= part.rows
     responds = any(each.z > _DOUBTFUL_Z for each in found)
-    ramps = (slow_in_growth(model, each, sources[0], windows, gap, responds=responds) for each in typical)
-    if growth := max(filter(None, ramps), key=lambda each: each.slowdown, default=None):
-        findings.append(Finding("capacity", growth.slowdown, growth.series, growth=growth))
-        explained |= growth.rows
-    if explained.any():
-        usable = windows.mostly_covered[window] & ~explained
+    findings = slow_parts(model, typical, gap, filling=filling)
+    ramps = (
+        slow_in_growth(model["time"], each, sources[0], windows, gap, responds=responds) for each in typical
+    )
+    findings += (growth := sorted(filter(None, ramps), key=_rank)[:1])
+    # The requests that those explain are set aside, or they would pass for something else too.
+    if explained := [each.rows for each in findings if each.rows is not None]:
+        usable = windows.mostly_covered[window] & ~np.any(explained, axis=0)
         all_series = list(series_of(model, window, usable, fewest)) or all_series
 
     level_series, steps = without_steps(all_series, model, loads, windows, gap)
-    findings += [
-        Finding("not_your_load", abs(step.size), step.series, slow=step.slow, rollout=step.rollout)
-        for step in steps
-    ]
-    for series in level_series:
-        tests, own_findings = _judge_series(series, loads, gap, filling=filling)
-        findings += own_findings
-        all_tests += tests
+    judged = [_judge_series(series, loads, gap, filling=filling) for series in level_series]
+    findings += [*steps, *(each for _, own in judged for each in own)]
+    findings += [Finding("capacity", bunch_effect)] if filling else ()
     findings = sorted(findings, key=_rank) or [Finding("steady")]
     cause = "your_traffic" if filling or growth else _cause(findings, found, gap)
-    return Decision(findings, all_tests, all_series, response, cause, responds)
+    return Decision(
+        findings, [test for tests, _ in judged for test in tests], all_series, response, cause, responds
+    )
 
 
 def _size_of(response: Response, typical: list[Series]) -> float:
@@ -158,8 +99,9 @@ def _size_of(response: Response, typical: list[Series]) -> float:
 
 
 def _rank(finding: Finding) -> tuple[int, bool, float]:
-    """By priority, then by size. Capacity that only bunches show has no more priority than an incident."""
-    order = _PRIORITY.index(finding.verdict if finding.series else "not_your_load")
+    """By priority, then by size. A slow part ranks as capacity, and what only bunches show as an incident."""
+    verdict = "capacity" if isinstance(finding.detail, SlowPart) else finding.verdict
+    order = _PRIORITY.index(verdict if finding.series else "not_your_load")
     return order, bool(finding.series and finding.series.tail), -finding.strength
 
 
@@ -170,24 +112,22 @@ def _cause(findings: list[Finding], found: list[Response], gap: float) -> Cause:
     recent = [each for each in found if each.horizon_s]
     if any(each.z > _CLEAR_Z and each.slope > _OUR_SHARE * effect for each in recent):
         return "your_traffic"
-    # Other traffic is named only if it slows the typical request beyond doubt, and ours is shown not to.
-    proved = [test for test in tests if not test.series.tail and test.like_for_like.chance_of_none < _CERTAIN]
+    # Other traffic is named only if the typical request is slower beyond doubt, and ours is ruled out.
+    proved = [
+        each for each in tests if not each.series.tail and each.like_for_like.chance_of_none < BEYOND_DOUBT
+    ]
     # Callers that send less when the server is slow hide any response, or make it negative.
-    closed_loop = any(test.load.name == "workers" for test in tests) or any(
-        each.z < -_CLEAR_Z for each in found
-    )
-    # A log with only part of our traffic shows only that part of the response.
-    in_part = any(
-        each.z > _DOUBTFUL_Z and each.slope > _OUR_SHARE * _LEAST_LOGGED * effect for each in recent
-    )
-    if not proved or closed_loop or in_part:
-        return "unknown"
-    own = [each for each in found if each.measure == proved[0].series.measure]
+    closed_loop = "workers" in [test.load.name for test in tests] or any(each.z < -_CLEAR_Z for each in found)
+    in_part = any(each.z > _DOUBTFUL_Z and each.slope > _IN_PART * effect for each in recent)
+    own = [each for each in found if proved and each.measure == proved[0].series.measure]
     may_be_queued = any(each.slope + 2 * each.error > 2 * _FULL for each in own if each.horizon_s is None)
-    ruled_out = any(
-        max(each.slope, 0) + 2 * each.error < _OUR_SHARE * effect for each in own if each.horizon_s
+    shortest = min((each.horizon_s for each in own if each.horizon_s), default=0)
+    most = max((each.slope + 2 * each.error for each in own if each.horizon_s == shortest), default=1)
+    return (
+        "unknown"
+        if closed_loop or in_part or may_be_queued or most > _OUR_SHARE * effect
+        else "other_traffic"
     )
-    return "other_traffic" if ruled_out and not may_be_queued else "unknown"
 
 
 def _judge_series(
@@ -210,14 +150,13 @@ def _judge_series(
     if filling and best and (slow & ~incident).any() and best.like_for_like.effect > gap:
         again.append(Finding("capacity", best.like_for_like.effect, series, best))
     # Leaving out the slow hours of light load makes a trend of any drift, so this one must be beyond doubt.
-    elif not filling and not any(test.holds(levels, gap, _SIGNIFICANT_IN_TAIL) for test in retests):
+    elif not filling and not any(test.holds(levels, gap, BEYOND_DOUBT) for test in retests):
         again = [finding for finding in again if finding.verdict == "heavier_requests"]
         incident, retests = slow, retests if (incident == slow).all() else tests
     if incident.any():
         kept = incident | ~slow
-        again.append(
-            Finding("not_your_load", contrast(levels.only(kept), incident[kept]), series, slow=incident)
-        )
+        size = contrast(levels.only(kept), incident[kept])
+        again.append(Finding("not_your_load", size, series, slow=incident))
     return retests, findings + again
 
 
@@ -238,10 +177,6 @@ def _explained_by_load(slow: Mask, tests: list[LoadTest], *, filling: bool) -> M
     return explained
 
 
-def is_suggestive(test: LoadTest, gap: float) -> bool:
-    return test.holds(test.series.like_for_like, gap, 0.05)
-
-
 def _judge_trend(test: LoadTest, gap: float) -> Finding | None:
     series, left = test.series, test.like_for_like.effect
     if test.holds(series.like_for_like, gap):
@@ -250,7 +185,7 @@ def _judge_trend(test: LoadTest, gap: float) -> Finding | None:
         return None
     size, gap_is_real = test.fit(series.from_size), test.holds(series.as_they_came, gap)
     # Sizes are known far more exactly than speeds, so they can show a gap that noise would blur.
-    sizes_differ = not series.tail and test.holds(series.from_size, gap, _SIGNIFICANT_IN_TAIL)
+    sizes_differ = not series.tail and test.holds(series.from_size, gap, BEYOND_DOUBT)
     if (gap_is_real or sizes_differ) and size.effect > gap / 2 and left < max(gap, total / 2):
         return Finding("heavier_requests", size.effect, series, test)
     if gap_is_real and left > gap and not series.tail:

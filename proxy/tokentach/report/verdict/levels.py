@@ -141,11 +141,6 @@ def _unserved_series(flags: Floats, rows: Ints, windows: Ints, window: Ints) -> 
     return Series("unserved", counts, levels, levels, from_size, rows, flags * np.log(_UNSERVED_SLOWDOWN))
 
 
-def unserved_share(series: Series, chosen: Mask | Ints) -> float:
-    shares = np.expm1(series.as_they_came.value[chosen]) / (_UNSERVED_SLOWDOWN - 1)
-    return float(np.clip(np.average(shares, weights=series.counts[chosen]).round(9), 0, 1))
-
-
 def _typical(values: Floats, window: Ints, counts: Ints) -> tuple[Floats, Floats]:
     """Huber's mean: nearly as sharp as a mean on tame noise, and nearly as safe as a median on wild noise."""
     level = quantile_by_bin(values, window, len(counts), 0.5)

@@ -3,15 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import median
 from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Floats, Mask
-from tokentach.report.verdict.levels import Levels
+from tokentach.records.table import Floats, Ints, Mask
+from tokentach.report.verdict.levels import Levels, Series
+from tokentach.report.verdict.loads import Load
 from tokentach.report.verdict.random_effects import Drift, as_probabilities
 
+# Several measures are tested, so each must pass a stricter test than the usual 5%.
+SIGNIFICANT: Final = 0.008
+BEYOND_DOUBT: Final = 0.001
 _DRAWS: Final = 4_000
 _KNEES: Final = (3, 7)
 _BINOMIAL: Final = np.array([1, 4, 6, 4, 1]) / 16
@@ -44,14 +49,48 @@ class Trend:
         return float(low), float(high)
 
 
+@dataclass(frozen=True)
+class LoadTest:
+    """One measure against one kind of load."""
+
+    series: Series
+    load: Load
+    chosen: Mask  # over the series' windows
+
+    @property
+    def windows(self) -> Ints:
+        return self.series.like_for_like.window[self.chosen]
+
+    @cached_property
+    def as_they_came(self) -> Trend:
+        return self.fit(self.series.as_they_came)
+
+    @cached_property
+    def like_for_like(self) -> Trend:
+        return self.fit(self.series.like_for_like)
+
+    def fit(self, levels: Levels) -> Trend:
+        knee = self.load.varies_beyond_chance(self.windows)
+        return regress(levels.only(self.chosen), _curves(self.load.by_window[self.windows], knee=knee))
+
+    def holds(self, levels: Levels, gap: float, level: float = SIGNIFICANT) -> bool:
+        trend = self.like_for_like if levels is self.series.like_for_like else self.fit(levels)
+        if trend.effect <= gap or trend.chance_of_none >= (BEYOND_DOUBT if self.series.tail else level):
+            return False
+        # Slow hours at middling load can tilt a line, so the busiest must be slow themselves.
+        load, value = self.load.by_window[self.windows], levels.value[self.chosen]
+        position = (load - load.min()) / np.ptp(load)
+        return bool(median(value[position >= 0.85]) - median(value[position <= 0.5]) > trend.effect / 3)
+
+
 def ends_of(load: Floats) -> tuple[Mask, Mask]:
     """The windows at the lowest and the highest load. A steep curve read at the very last one overshoots."""
     margin = 0.05 * np.ptp(load)
     return load <= load.min() + margin, load >= load.max() - margin
 
 
-def fit_trend(levels: Levels, load: Floats, *, may_have_knee: bool) -> Trend:
-    """From the lowest load to the highest. `load` has a value for each level, and they are not all equal."""
+def _curves(load: Floats, *, knee: bool) -> list[Floats]:
+    """Each rises by 1 from the lowest load to the highest, which must differ."""
     # A server feels our counts. A provider's peak follows the smooth rate behind them, and their chance part
     # would pull its slope toward zero.
     smooth = np.exp(np.convolve(np.pad(np.log(load), 2, "edge"), _BINOMIAL, "valid"))
@@ -59,12 +98,12 @@ def fit_trend(levels: Levels, load: Floats, *, may_have_knee: bool) -> Trend:
     for each in (load, smooth) if len(load) >= _FEWEST_TO_SMOOTH else (load,):
         # It may slow from the first extra request, in step with load, past a threshold, or near its limit.
         curves += [np.log(each), each]
-        if may_have_knee:
+        if knee:
             curves += [np.tanh(10 * (each - each.min()) / np.ptp(load) - 5)]
             curves += [(each / each.max()) ** power for power in _KNEES]
     low, high = ends_of(load)
     rises = ((curve, curve[high].mean() - curve[low].mean()) for curve in curves)
-    return regress(levels, [curve / rise for curve, rise in rises if rise > 0.3 * np.ptp(curve)])
+    return [curve / rise for curve, rise in rises if rise > 0.3 * np.ptp(curve)]
 
 
 def regress(levels: Levels, shapes: list[Floats], held_equal: Sequence[Floats] = ()) -> Trend:
@@ -86,9 +125,3 @@ def regress(levels: Levels, shapes: list[Floats], held_equal: Sequence[Floats] =
         errors.append(np.sqrt(1 / information + size_errors[-1] ** 2))
     weights = as_probabilities(np.concatenate(fits))
     return Trend(weights, np.concatenate(means), np.concatenate(errors), min(size_errors))
-
-
-def rise_at_peak(levels: Levels, load: Floats) -> float:
-    """How far the busiest windows themselves stand above the quieter ones."""
-    position = (load - load.min()) / np.ptp(load)
-    return float(median(levels.value[position >= 0.85]) - median(levels.value[position <= 0.5]))
