@@ -44,9 +44,13 @@ def never(*answers):
     return lambda group, _: said(group) not in answers
 
 
-def _finds_the_step(group, truth):
+def _sees_the_step(group, truth):
     times = [datetime.fromisoformat(change["time"]).timestamp() for change in group["changes"]]
-    return said(group) == "not_your_load" and bool(times) and abs(times[0] - truth["time"]) < 1_800
+    return bool(times) and abs(times[0] - truth["time"]) < 1_800
+
+
+def _blames_the_step(group, truth):
+    return said(group) == "not_your_load" and _sees_the_step(group, truth)
 
 
 def _names_the_replica(group, truth):
@@ -66,9 +70,15 @@ CAPACITY = ("your_traffic", "other_traffic", "unknown")
 CHECKS = {
     "An unmarked deploy": Check(
         worlds.deploy,
-        _finds_the_step,
+        _blames_the_step,
         [{"factor": 1.5}, {"factor": 3, "busy": 200}, {"busy": 2_000}],
         [{"factor": 1.7, "busy": 300}, {"factor": 2.5, "hours": 48}, {"factor": 1.5, "busy": 3_000}],
+    ),
+    "An unmarked deploy on our own server": Check(
+        worlds.deploy_on_own_server,
+        _sees_the_step,
+        [{}, {"factor": 1.5, "utilisation": 0.15}],
+        [{"factor": 2.5, "utilisation": 0.2, "busy": 2_000}],
     ),
     "Streams freeze at the peak": Check(
         worlds.frozen,

@@ -124,6 +124,14 @@ def deploy(random, busy=600, factor=2.0, hours=24):
     return replace(log, truth={"time": START + at})
 
 
+def deploy_on_own_server(random, busy=1_000, factor=2.0, utilisation=0.3):
+    traffic, at = arrivals(random, busy), random.uniform(0.25, 0.75) * 24 * HOUR
+    server, after = at_utilisation(SERVERS["chunked prefill"], traffic, HOUR, utilisation), traffic.time >= at
+    slower = replace(server, step_s=server.step_s * factor)
+    first, last = np.hstack([serve(server, traffic.only(~after)), serve(slower, traffic.only(after))])
+    return replace(timed(traffic, first, last - first), truth={"time": START + at})
+
+
 def _left_early(random, log, share, duration_of):
     rows = random.random(len(log)) < share
     ttft, written = log.numbers["ttft_s"], random.uniform(0.05, 0.9, len(log))

@@ -12,7 +12,7 @@ Examples:
   tokentach report requests.jsonl
   tokentach report logs/*.gz --since 7d --output report.html
   tokentach report requests.jsonl --by label:feature
-  tokentach report load-test.jsonl --window 1m
+  tokentach report load-test.jsonl --window 30s
   tokentach report --clickhouse http://clickhouse:8123/otel --since 7d
   kubectl logs -l app=NAME -c tokentach --tail=-1 --prefix | tokentach report -
 """

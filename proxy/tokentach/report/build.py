@@ -10,6 +10,7 @@ from tokentach.records.table import Requests, Traits
 from tokentach.report.analysis.choice import default_window
 from tokentach.report.analysis.group import Analysis, Route
 from tokentach.report.analysis.load import Arrivals
+from tokentach.report.analysis.spend import spend_of
 from tokentach.report.model import Report, Settings
 from tokentach.report.options import Options
 from tokentach.report.selection import check_filters, resolve_field
@@ -75,6 +76,6 @@ def build_report(log: Log, options: Options) -> tuple[Report, list[Analysis]]:
         options.min_gap_percent,
         options.seed,
     )
-    return Report(
-        groups=[analysis.group for analysis in analyses], input=log.input, settings=settings
-    ), analyses
+    spend = spend_of([log.requests, log.other_operations], options)
+    groups = [analysis.group for analysis in analyses]
+    return Report(groups=groups, spend=spend, input=log.input, settings=settings), analyses

@@ -11,6 +11,7 @@ REPORT_VERSION: Final = 1
 
 Verdict = Literal["capacity", "heavier_requests", "not_your_load", "steady", "not_enough_data"]
 Cause = Literal["your_traffic", "other_traffic", "unknown"]
+Ranking = Literal["wait_s", "duration_s", "output_tps"]
 
 # `figures.describe_hour` makes it.
 Hour = dict[str, Any]
@@ -108,6 +109,24 @@ class Basis(Struct):
     heavier_by: list[str] = []
 
 
+class Request(Struct):
+    time: datetime
+    request_id: str | None
+    response_id: str | None
+    trace_id: str | None
+    instance: str | None
+    backend: str | None
+    outcome: str | None
+    unanswered: bool
+    stalled: bool
+    wait_s: float | None
+    ttft_s: float | None
+    duration_s: float | None
+    output_tps: float | None
+    input_tokens: float | None
+    output_tokens: float | None
+
+
 class Headroom(Struct):
     """By what factor the traffic could be multiplied with the objective still met in the worst hour."""
 
@@ -197,6 +216,8 @@ class Group(Struct, kw_only=True):
     slow_parts: list[SlowPart] = []
     growth: Growth | None = None
     basis: Basis | None = None
+    slowest_requests: list[Request] = []
+    slowest_requests_by: Ranking = "wait_s"
     shares_load_with: list[str] = []
     context: Context
 

@@ -15,6 +15,10 @@ def number(value: float) -> str:
     return f"{value:.{min(2 - math.floor(math.log10(float(f'{value:.3g}'))), 6)}f}"
 
 
+def money(value: float) -> str:
+    return f"{value:,.2f}" if value >= 1 else number(value)
+
+
 def rounded(value: float) -> str:
     """An estimate of a count: three significant digits, with large ones in millions."""
     return f"{number(value / 1e6)} million" if value >= 1e6 else f"{float(f'{value:.3g}'):,.0f}"

@@ -40,12 +40,15 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int |
         )
 
     slow, usual = _sides(finding, series, _troubled(decision))
-    level = dict(zip(series.as_they_came.window.tolist(), series.as_they_came.value.tolist(), strict=True))
-    middle = sorted(usual.tolist(), key=level.__getitem__)[(len(usual) - 1) // 2]
-    chosen: tuple[int, int] = (
-        max(slow.tolist(), key=level.__getitem__),
-        quiet if quiet is not None and quiet in usual else middle,
-    )
+    # The finding's own series may have had a step taken out.
+    alike = [each.as_they_came for each in decision.series if each.measure == series.measure]
+    level: dict[int, float] = {}
+    for raw in (series.as_they_came, *alike[:1]):
+        level |= zip(raw.window.tolist(), raw.value.tolist(), strict=True)
+    worst = max(slow.tolist(), key=level.__getitem__)
+    faster = sorted((index for index in usual.tolist() if level[index] < level[worst]), key=level.__getitem__)
+    faster = faster or [min(level, key=level.__getitem__)]
+    chosen: tuple[int, int] = worst, quiet if quiet in faster else faster[(len(faster) - 1) // 2]
     shown = [period(window == index, windows.start[index], windows.seconds) for index in chosen]
     if isinstance(finding.detail, Growth):
         start, seconds = finding.detail.time.timestamp(), block_seconds(windows.seconds)

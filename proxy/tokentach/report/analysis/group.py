@@ -20,6 +20,7 @@ from tokentach.report.analysis.context import (
 from tokentach.report.analysis.figures import Estimates, WindowData, describe_hour, estimate_all, ratio
 from tokentach.report.analysis.headroom import Blocks, blocks_of, estimate_headroom
 from tokentach.report.analysis.load import Arrivals
+from tokentach.report.analysis.slowest import slowest_requests
 from tokentach.report.analysis.waits import waits_for_first_token, with_fair_timings
 from tokentach.report.analysis.windows import Windows, concurrency, cut_into_windows, throughput
 from tokentach.report.model import Group, Headroom, Hour, Shortfall, Verdict, moment
@@ -142,6 +143,9 @@ class Analysis:
         else:
             self._add_verdict(group, self._decision, streamed=streamed)
         group.headroom = self._headroom(group)
+        group.slowest_requests_by, group.slowest_requests = slowest_requests(
+            group, self._decision, self.requests
+        )
         group.evidence += about_the_wait(group, options)
         if others := group.shares_load_with:
             group.evidence.append(

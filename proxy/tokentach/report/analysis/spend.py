@@ -1,9 +1,13 @@
 """What the requests cost in all, and by workload and label."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 
-from tokentach.records.table import Floats, Ints, Mask, Requests
+from tokentach.records.table import Floats, Requests
 from tokentach.report.model import Cost, Spend
+from tokentach.report.options import Options
 
 
 def unpriced(requests: Requests) -> Floats:
@@ -13,26 +17,30 @@ def unpriced(requests: Requests) -> Floats:
     return np.where(np.isnan(requests["cost"]), np.where(used, 1, np.nan), 0)
 
 
-def spend_of(requests: Requests, chosen: Mask) -> Spend | None:
-    """None if no chosen request has a price."""
-    missing = unpriced(requests)
-    weights = requests.weights * (chosen & ~np.isnan(missing))
-    amounts = [weights * np.nan_to_num(each) for each in (requests["cost"], missing)]
-
-    def costs(values: list[str | None], codes: Ints) -> list[Cost]:
-        sums = (np.bincount(codes, each, len(values)).tolist() for each in (weights, *amounts))
-        found = [
-            Cost(value, cost if without < count else None, round(count), without / count)
-            for value, count, cost, without in zip(values, *sums, strict=True)
-            if count
-        ]
-        return sorted(found, key=lambda each: (-(each.cost or 0), -each.requests, each.value or ""))
-
-    if not (total := costs([None], np.zeros(len(requests), np.int64))) or total[0].cost is None:
+def spend_of(tables: Sequence[Requests], options: Options) -> Spend | None:
+    """Over the requests that the flags chose. None if none of them has a price."""
+    labels = {f"label:{name}" for table in tables for kind in table.kinds for name, _ in kind.labels}
+    fields = ["workload", *sorted(labels)]
+    sums: dict[str, dict[str | None, Floats]] = {field: defaultdict(lambda: np.zeros(3)) for field in fields}
+    for table in tables:
+        missing = unpriced(table)
+        weights = table.weights * (table.where(options.chooses) & ~np.isnan(missing))
+        amounts = weights, weights * np.nan_to_num(table["cost"]), weights * np.nan_to_num(missing)
+        by_kind = np.column_stack([np.bincount(table.kind, each, len(table.kinds)) for each in amounts])
+        for kind, row in zip(table.kinds, by_kind, strict=True):
+            for field in fields if row[0] else ():
+                sums[field][kind.value_of(field) or None] += row
+    if (
+        not sums["workload"]
+        or (total := _cost(None, np.sum([*sums["workload"].values()], axis=0))).cost is None
+    ):
         return None
-    fields = ["workload", *sorted({f"label:{name}" for kind in requests.kinds for name, _ in kind.labels})]
-    by = {
-        field: costs(*requests.encode(lambda kind, field=field: kind.value_of(field)))  # type: ignore[misc]
-        for field in fields
-    }
-    return Spend(total[0], {field: each for field, each in by.items() if any(cost.value for cost in each)})
+    by = {field: [_cost(*each) for each in values.items()] for field, values in sums.items() if any(values)}
+    for costs in by.values():
+        costs.sort(key=lambda each: (-(each.cost or 0), -each.requests, each.value or ""))
+    return Spend(total, by)
+
+
+def _cost(value: str | None, sums: Floats) -> Cost:
+    count, cost, without = sums.tolist()
+    return Cost(value, cost if without < count else None, round(count), without / count)

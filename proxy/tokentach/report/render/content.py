@@ -7,7 +7,7 @@ from typing import Final, Literal
 from tokentach.records.account import Input
 from tokentach.report import words
 from tokentach.report.analysis.figures import FIGURES, Figure, Unit
-from tokentach.report.model import Context, Group, Hour, Ratio, Spread, Verdict
+from tokentach.report.model import Context, Cost, Group, Hour, Ratio, Request, Spend, Spread, Verdict
 from tokentach.report.options import Options, format_duration
 
 UNKNOWN: Final = "unknown"
@@ -23,7 +23,7 @@ FORMATS: Final[dict[Unit, Callable[[float], str]]] = {
     "seconds": words.seconds,
     "speed": words.number,
     "share": words.share,
-    "cost": words.number,
+    "cost": words.money,
 }
 
 
@@ -33,6 +33,8 @@ _REPEATS: Final = {
     "first_answer_p95_s": "ttft_p95_s",
 }
 _ONLY_IF_ANY: Final = ("stalled_share", "unpriced_share", "uncounted_reasoning_tokens_mean")
+_RANKINGS: Final = {"wait_s": "wait", "duration_s": "duration", "output_tps": "speed"}
+_MOST_COSTS: Final = 10
 _CAUSES: Final = {
     "your_traffic": "your traffic",
     "other_traffic": "other traffic",
@@ -111,6 +113,8 @@ def _value(figure: Figure, hour: Hour | None) -> str:
     if hour[figure.key] is None:
         return UNKNOWN
     text = FORMATS[figure.unit](hour[figure.key])
+    if figure.key == "cost" and hour["unpriced_share"]:
+        return f"\N{GREATER-THAN OR EQUAL TO}{text}"
     # Once the unanswered are over the share that a percentile leaves out, it is only a lower bound.
     left_out = {"p50_s": 0.5, "p95_s": 0.05}.get(figure.key[-5:], 1)
     if figure.key.startswith("duration") and hour["ttft_p50_s"] is not None:
@@ -181,6 +185,69 @@ def conditions(context: Context, options: Options) -> list[tuple[str, str]]:
         ),
         *((label, value) for label, value in optional.items() if value),
     ]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A plain table. Its first `text_columns` hold names, and the others numbers."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    text_columns: int
+
+
+def slowest_listing(group: Group, options: Options) -> Listing | None:
+    if not (requests := group.slowest_requests):
+        return None
+
+    def shown(value: float | None, form: Callable[[float], str]) -> str:
+        return "" if value is None else form(value)
+
+    def ending(each: Request) -> str:
+        return "stalled" if each.stalled else "unanswered" if each.unanswered else each.outcome or ""
+
+    cells: dict[str, Callable[[Request], str]] = {
+        "Started": lambda each: f"{each.time.astimezone(options.timezone):%H:%M:%S}",
+        "Request id": lambda each: each.request_id or each.response_id or "",
+        "Trace id": lambda each: each.trace_id or "",
+        "Backend": lambda each: each.backend or "",
+        "Ended": lambda each: ending(each) if any(ending(other) != "ok" for other in requests) else "",
+        "TTFT": lambda each: shown(each.ttft_s, words.seconds),
+        "Duration": lambda each: shown(each.duration_s, words.seconds),
+        "TPS": lambda each: shown(each.output_tps, words.number),
+        "Prompt": lambda each: shown(each.input_tokens, FORMATS["count"]),
+    }
+    headings = [heading for heading, cell in cells.items() if any(map(cell, requests))]
+    first = min(each.time for each in requests)
+    return Listing(
+        f"Slowest requests of the worst {options.window_name} ({words.day(first, options)}), "
+        f"by {_RANKINGS[group.slowest_requests_by]}",
+        headings,
+        [[cells[heading](each) for heading in headings] for each in requests],
+        sum(heading in list(cells)[:5] for heading in headings),
+    )
+
+
+def spend_listing(spend: Spend | None) -> Listing | None:
+    if spend is None:
+        return None
+
+    def row(name: str, each: Cost) -> list[str]:
+        cost = UNKNOWN if each.cost is None else words.money(each.cost)
+        return [name, cost, f"{each.requests:,}", words.share(each.unpriced_share)]
+
+    rows = [row("All", spend.total)]
+    for field, costs in spend.by.items():
+        name = field.removeprefix("label:")
+        rows += [row(f"{name}={each.value or '(none)'}", each) for each in costs[:_MOST_COSTS]]
+        if rest := len(costs[_MOST_COSTS:]):
+            rows.append([f"{name}: {rest:,} more, in the JSON", "", "", ""])
+    unpriced = spend.total.unpriced_share
+    title = "Spend" + (
+        f", leaving out the {words.share(unpriced)} of requests that have no price" if unpriced else ""
+    )
+    return Listing(title, ["", "Cost", "Requests", "Without a price"], rows, 1)
 
 
 def about_input(found: Input) -> Iterator[str]:

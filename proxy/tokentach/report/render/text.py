@@ -33,6 +33,7 @@ def write_text(report: Report, options: Options, file: IO[str]) -> None:
     with console_for(file) as console:
         for group in report.groups:
             _print_group(console, group, options)
+        _print_listing(console, content.spend_listing(report.spend))
         if len(report.groups) > 1:
             console.rule(plain("Verdicts", "bold"), align="left", style="dim")
             console.print(grid((_verdict(group), group.title) for group in report.groups))
@@ -81,7 +82,22 @@ def _print_group(console: Console, group: Group, options: Options) -> None:
     points = [("" if place else title, line) for title, lines in sections for place, line in enumerate(lines)]
     console.print(grid(points, bullet="- "))
     console.print(_comparison(group, options, console.width))
+    _print_listing(console, content.slowest_listing(group, options))
     console.print(grid(content.conditions(group.context, options)))
+    console.print()
+
+
+def _print_listing(console: Console, listing: content.Listing | None) -> None:
+    """Lines are never folded or cut, so that an id can be copied whole."""
+    if listing is None:
+        return
+    lines = [[plain(cell) for cell in row] for row in (listing.headings, *listing.rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    console.print(plain(listing.title, "bold"))
+    for line in lines:
+        for place, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            cell.align("left" if place < listing.text_columns else "right", width)
+        console.print(Text("  ").join(line), style="dim" if line is lines[0] else "", soft_wrap=True)
     console.print()
 
 

@@ -40,6 +40,8 @@ _LOADS: Final = {
 }
 _FEW_WINDOWS: Final = 6
 _HINT: Final = 0.05
+_HINT_Z: Final = 2.5
+_HINT_SLOPE: Final = 0.2
 
 
 class Evidence:
@@ -91,6 +93,11 @@ class Evidence:
             not test.series.tail and test.holds(test.series.like_for_like, gap, _HINT)
             for test in self._decision.tests
         )
+
+    @property
+    def bunches_are_suspect(self) -> bool:
+        response = self._decision.response
+        return bool(response and response.z > _HINT_Z and response.slope > _HINT_SLOPE)
 
     @property
     def drifts(self) -> bool:
@@ -257,8 +264,8 @@ class Evidence:
         loads = f"{load.min():,}" + (f" to {load.max():,}" if np.ptp(load) else "")
         return [
             f"{len(starts):,} of {words.counted(len(series.counts), self._window)} stood out "
-            f"({words.listed(starts, 4)}): {self._against_the_others(series, slow)}. The load then was {loads} "
-            f"requests; the busiest {self._window} had {self._windows.started.max():,}."
+            f"({words.listed(starts, 4)}): {self._against_the_others(series, slow)}. The load then was "
+            f"{loads} requests; the busiest {self._window} had {self._windows.started.max():,}."
         ]
 
     def _unserved(self, windows: Ints) -> str:

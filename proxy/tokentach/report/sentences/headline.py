@@ -31,7 +31,7 @@ def situation_of(group: Group, finding: Finding, evidence: Evidence) -> Situatio
         name = "part" if isinstance(finding.detail, SlowPart) else "growth"
     elif name in ("steady", "heavier_requests") and group.busy["lag_set_aside_share"] > _MOSTLY_LAGGED:
         name = "lagging"
-    elif name == "not_your_load" and evidence.load_is_suspect:
+    elif name == "not_your_load" and (evidence.load_is_suspect or evidence.bunches_are_suspect):
         name = "unexplained"
     elif name in ("heavier_requests", "not_enough_data") and heavier_by == ["cached_input_share"]:
         name = "cache"
@@ -46,7 +46,7 @@ def situation_of(group: Group, finding: Finding, evidence: Evidence) -> Situatio
 
 def _poorly_served(group: Group) -> bool:
     for hour in filter(None, (group.busy, group.slowest)):
-        failed = (hour["error_share"] or 0) + hour["unanswered_share"] + hour["stalled_share"]
+        failed = max(hour["error_share"] or 0, hour["stalled_share"]) + hour["unanswered_share"]
         met = hour["objective_met_share"]
         if failed > ALLOWED_MISSES or (met is not None and met < 1 - ALLOWED_MISSES):
             return True

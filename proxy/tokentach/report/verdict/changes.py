@@ -9,13 +9,14 @@ from tokentach.records.table import Floats, Mask, Requests, quantile_by_bin
 from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Change, moment
 from tokentach.report.verdict.findings import Finding
-from tokentach.report.verdict.levels import Levels, Series
+from tokentach.report.verdict.levels import Series
 from tokentach.report.verdict.loads import Load
 from tokentach.report.verdict.trend import regress
 
 _NEARBY_WINDOWS: Final = 3
 _SIGNIFICANT: Final = 0.002
-_LIKE_LOAD: Final = 1.3
+_LIKE_LOAD: Final = 0.3  # in log load
+_MOST_MATCHED: Final = 200
 
 
 class _Moment(NamedTuple):
@@ -25,19 +26,16 @@ class _Moment(NamedTuple):
 
 
 def without_steps(
-    all_series: list[Series], model: Requests, loads: list[Load], windows: Windows, gap: float
+    series: list[Series], model: Requests, loads: list[Load], windows: Windows, gap: float, search: list[int]
 ) -> tuple[list[Series], list[Finding]]:
-    """A step that any series shows is taken out of all, so that it passes for nothing else."""
+    """Tries each rollout, then the best moment of each series in `search`. A step is taken out of all."""
     found: list[Finding] = []
-    marked = _rollouts(model, windows)
-    for turn in range(
-        -len(marked), len(all_series)
-    ):  # each rollout, then a search in what is left of each series
-        if at := marked[turn] if turn < 0 else _changepoint(all_series[turn], model, loads):
-            steps = [_step_at(at, series, loads, windows, gap) for series in all_series]
-            if clear := [finding for _, finding in steps if finding]:
-                all_series, found = [series for series, _ in steps], found + clear
-    return all_series, found
+    for turn in (*_rollouts(model, windows), *search):
+        if at := turn if isinstance(turn, _Moment) else _changepoint(series[turn], model, loads):
+            without, steps = zip(*(_step_at(at, each, loads, windows, gap) for each in series), strict=True)
+            if any(steps) if isinstance(turn, _Moment) else steps[turn]:
+                series, found = list(without), [*found, *filter(None, steps)]
+    return series, found
 
 
 def _rollouts(model: Requests, windows: Windows) -> list[_Moment]:
@@ -66,7 +64,7 @@ def _rollouts(model: Requests, windows: Windows) -> list[_Moment]:
 def _changepoint(series: Series, model: Requests, loads: list[Load]) -> _Moment | None:
     """The one moment that best splits the series in two: first between windows, then between requests."""
     levels, near = series.like_for_like, _NEARBY_WINDOWS
-    if series.tail or len(levels) <= 2 * near:
+    if len(levels) <= 2 * near:
         return None
     basis = np.linalg.qr(np.column_stack([np.ones(len(levels)), *_held_equal(series, loads)]))[0]
     # By Frisch and Waugh, what a step after each window would add to a regression on load.
@@ -100,16 +98,17 @@ def _step_at(
     doubt = min(fit.chance_of_none, 1 - fit.chance_of_none) * (1 if at.field else len(levels))
     is_clear = abs(size) > (2 * gap if series.tail else gap) and doubt < _SIGNIFICANT
     is_clear = is_clear and (np.median(later) - np.median(earlier)) / size > 0.5
-    if is_clear and not at.field:
-        is_clear = _at_light_load(levels, slow, loads[0].by_window[levels.window]) > abs(size) / 2
+    load = loads[0].by_window[levels.window]
+    is_clear = is_clear and bool(at.field or _lasts(levels.value, slow, load, abs(size)))
     change = Change(moment(at.time), at.field, list(at.values), series.measure, float(np.exp(size)))
     finding = Finding("not_your_load", abs(size), series, slow=slow, detail=change)
     return replace(series, like_for_like=fair, as_they_came=raw), finding if is_clear else None
 
 
-def _at_light_load(levels: Levels, slow: Mask, load: Floats) -> float:
-    """How far the slow side's lightest windows stand above fast ones of like load. A peak's do not."""
-    lightest = np.flatnonzero(slow)[np.argsort(load[slow])[:2]]
-    alike = np.abs(np.log(load[lightest, None] / load[~slow])).argsort()[:, :_NEARBY_WINDOWS]
-    above = levels.value[lightest] - np.median(levels.value[~slow][alike], axis=1)
-    return float(above.min()) if load[lightest].min() <= _LIKE_LOAD * load[~slow].max() else 0
+def _lasts(value: Floats, slow: Mask, load: Floats, size: float) -> bool:
+    """Whether nearly all slow windows are one step above fast ones of like load. A peak's are not."""
+    sampled = np.flatnonzero(slow)[:: 1 + len(slow) // _MOST_MATCHED]
+    distance = np.abs(np.log(load[sampled, None] / load[~slow]))
+    above = value[sampled] - np.median(value[~slow][distance.argsort()[:, :_NEARBY_WINDOWS]], axis=1)
+    fits = np.abs(above[distance.min(axis=1) < _LIKE_LOAD] / size - 1) < 0.6
+    return bool(min(slow.sum(), (~slow).sum(), 2 * len(fits)) >= _NEARBY_WINDOWS and fits.mean() > 0.9)

@@ -3,20 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, get_args
 
 import numpy as np
 
 from tokentach.records.table import Mask, Requests
 from tokentach.report.analysis.load import Arrivals
 from tokentach.report.analysis.windows import Windows
-from tokentach.report.model import Cause, SlowPart
+from tokentach.report.model import Cause
 from tokentach.report.options import Options
 from tokentach.report.verdict.bunching import Response, responses
 from tokentach.report.verdict.changes import without_steps
 from tokentach.report.verdict.findings import Finding
 from tokentach.report.verdict.growth import slow_in_growth
-from tokentach.report.verdict.levels import Levels, Series, series_of
+from tokentach.report.verdict.levels import Levels, Measure, Series, series_of
 from tokentach.report.verdict.loads import Load, backlogs_of, loads_of
 from tokentach.report.verdict.outliers import contrast, find_outliers, hold_more_of_the_tail
 from tokentach.report.verdict.parts import slow_parts
@@ -30,6 +30,7 @@ _OUR_SHARE: Final = 0.15
 _IN_PART: Final = 0.015  # the same for a log that holds a tenth of our traffic
 _FEW_FAILURES: Final = 0.01  # a smaller response rests on a handful of failures, and its z on nothing
 _FULL: Final = 0.3  # the least slope of a queue that is ours
+_OVERLOADED: Final = 1  # the log slowdown from a lull to a bunch
 _PRIORITY: Final = ("capacity", "not_your_load", "heavier_requests", "not_enough_data", "steady")
 _FEWEST_IN_WINDOW: Final = 8
 _PEAK_WINDOWS: Final = 3
@@ -55,9 +56,7 @@ def decide(
     if not (all_series := list(series_of(model, window, windows.mostly_covered[window], fewest))):
         return None
     typical = [series for series in all_series if not series.tail]
-    found = [
-        each for series in typical for source in sources for each in responses(series, model, source, windows)
-    ]
+    found = [each for one in typical for source in sources for each in responses(one, model, source, windows)]
     bunch_effect = max((_size_of(each, typical) for each in found if each.z > _CLEAR_Z), default=0)
     response = max(found, key=lambda each: each.z, default=None)
     # Only a server that we are filling can have a backlog of ours.
@@ -70,24 +69,25 @@ def decide(
 
     responds = any(each.z > _DOUBTFUL_Z for each in found)
     findings = slow_parts(model, typical, gap, filling=filling)
-    ramps = (
-        slow_in_growth(model["time"], each, sources[0], windows, gap, responds=responds) for each in typical
-    )
-    findings += (growth := sorted(filter(None, ramps), key=_rank)[:1])
+    ramps = (slow_in_growth(model, each, sources[0], windows, gap, responds=responds) for each in typical)
+    findings += (growth := sorted(filter(None, ramps), key=lambda each: -each.strength)[:1])
     # The requests that those explain are set aside, or they would pass for something else too.
     if explained := [each.rows for each in findings if each.rows is not None]:
         usable = windows.mostly_covered[window] & ~np.any(explained, axis=0)
         all_series = list(series_of(model, window, usable, fewest)) or all_series
 
-    level_series, steps = without_steps(all_series, model, loads, windows, gap)
+    # A backlog lasts for hours like a step. Until it is large, it hardly changes how fast the server writes.
+    overloaded = queued or bunch_effect > _OVERLOADED
+    trusted = () if overloaded else ("output_tps",) if filling else get_args(Measure)
+    search = [index for index, each in enumerate(all_series) if each.measure in trusted and not each.tail]
+    level_series, steps = without_steps(all_series, model, loads, windows, gap, search)
     judged = [_judge_series(series, loads, gap, filling=filling) for series in level_series]
     findings += [*steps, *(each for _, own in judged for each in own)]
     findings += [Finding("capacity", bunch_effect)] if filling else ()
-    findings = sorted(findings, key=_rank) or [Finding("steady")]
+    findings.sort(key=lambda each: _rank(each, math.inf if overloaded else 3_600 / windows.seconds))
     cause = "your_traffic" if filling or growth else _cause(findings, found, gap)
-    return Decision(
-        findings, [test for tests, _ in judged for test in tests], all_series, response, cause, responds
-    )
+    all_tests = [test for tests, _ in judged for test in tests]
+    return Decision(findings or [Finding("steady")], all_tests, all_series, response, cause, responds)
 
 
 def _size_of(response: Response, typical: list[Series]) -> float:
@@ -98,10 +98,10 @@ def _size_of(response: Response, typical: list[Series]) -> float:
     return size
 
 
-def _rank(finding: Finding) -> tuple[int, bool, float]:
-    """By priority, then by size. A slow part ranks as capacity, and what only bunches show as an incident."""
-    verdict = "capacity" if isinstance(finding.detail, SlowPart) else finding.verdict
-    order = _PRIORITY.index(verdict if finding.series else "not_your_load")
+def _rank(finding: Finding, lasting_windows: float) -> tuple[int, bool, float]:
+    """By priority, then size. A slow part or lasting step ranks as capacity; bunches alone as an incident."""
+    lasting = finding.detail and (finding.slow is None or finding.slow.sum() > lasting_windows)
+    order = 0 if lasting else _PRIORITY.index(finding.verdict if finding.series else "not_your_load")
     return order, bool(finding.series and finding.series.tail), -finding.strength
 
 
@@ -113,21 +113,17 @@ def _cause(findings: list[Finding], found: list[Response], gap: float) -> Cause:
     if any(each.z > _CLEAR_Z and each.slope > _OUR_SHARE * effect for each in recent):
         return "your_traffic"
     # Other traffic is named only if the typical request is slower beyond doubt, and ours is ruled out.
-    proved = [
-        each for each in tests if not each.series.tail and each.like_for_like.chance_of_none < BEYOND_DOUBT
-    ]
+    typical = [test for test in tests if not test.series.tail]
+    proved = any(test.like_for_like.chance_of_none < BEYOND_DOUBT for test in typical)
     # Callers that send less when the server is slow hide any response, or make it negative.
     closed_loop = "workers" in [test.load.name for test in tests] or any(each.z < -_CLEAR_Z for each in found)
     in_part = any(each.z > _DOUBTFUL_Z and each.slope > _IN_PART * effect for each in recent)
-    own = [each for each in found if proved and each.measure == proved[0].series.measure]
+    own = [each for each in found if proved and any(each.measure == test.series.measure for test in typical)]
     may_be_queued = any(each.slope + 2 * each.error > 2 * _FULL for each in own if each.horizon_s is None)
     shortest = min((each.horizon_s for each in own if each.horizon_s), default=0)
-    most = max((each.slope + 2 * each.error for each in own if each.horizon_s == shortest), default=1)
-    return (
-        "unknown"
-        if closed_loop or in_part or may_be_queued or most > _OUR_SHARE * effect
-        else "other_traffic"
-    )
+    most = max((max(each.slope, 0) + 2 * each.error for each in own if each.horizon_s == shortest), default=1)
+    doubts = closed_loop, in_part, may_be_queued, most > _OUR_SHARE * effect
+    return "unknown" if any(doubts) else "other_traffic"
 
 
 def _judge_series(

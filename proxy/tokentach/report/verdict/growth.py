@@ -4,7 +4,7 @@ from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Floats
+from tokentach.records.table import Requests
 from tokentach.report.analysis.load import Arrivals, block_seconds
 from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Growth, moment
@@ -19,11 +19,11 @@ _MOST_OF_IT: Final = 0.6
 
 
 def slow_in_growth(
-    time: Floats, series: Series, arrivals: Arrivals, windows: Windows, gap: float, *, responds: bool
+    model: Requests, series: Series, arrivals: Arrivals, windows: Windows, gap: float, *, responds: bool
 ) -> Finding | None:
     """`responds` says that our own bunches slow the server. Without that, the timing must fit closely."""
     seconds = block_seconds(windows.seconds)
-    number, block = np.unique((time - windows.start[0]) // seconds, return_inverse=True)
+    number, block = np.unique((model["time"] - windows.start[0]) // seconds, return_inverse=True)
     start, span = windows.start[0] + number * seconds, _LOOK_BACK * seconds
     counts = np.bincount(block[series.rows], minlength=len(start))
     if (judged := counts >= _FEWEST_IN_BLOCK).sum() < 4 * _DRAINS_IN:
@@ -39,10 +39,15 @@ def slow_in_growth(
     worst = int(level.argmax())
     confined = follows[worst] and excess[follows] @ excess[follows] >= _MOST_OF_IT * excess @ excess
     # Once it has caught up, the server takes as much without slowing. One that is simply full never does.
-    copes = np.sum(judged & ~follows & (load >= 0.9 * load[worst]) & (level < level[worst] / 3)) >= _DRAINS_IN
+    calm, lead_up = (
+        judged & ~follows & (level < level[worst] / 3),
+        slice(max(worst - _DRAINS_IN, 0), worst + 1),
+    )
+    work = np.array([load, *(arrivals.total(unit, start, seconds) for unit in ("prompt", "output"))]).T
+    copes = np.sum(calm & (work >= 0.9 * work[lead_up].max(axis=0)).all(axis=1)) >= _DRAINS_IN
     fastest = grows[worst] and np.sum(grows & (factor >= factor[worst])) <= _FASTEST * len(start)
     if not (excess[worst] > gap and confined and copes and (responds or fastest)):
         return None
-    grew = float(factor[max(worst - _DRAINS_IN, 0) : worst + 1].max())
+    grew = float(factor[lead_up].max())
     growth = Growth(moment(start[worst]), grew, span, series.measure, float(np.exp(level[worst])))
     return Finding("capacity", float(level[worst]), series, detail=growth, rows=follows[block])

@@ -5,7 +5,6 @@ weighted by its posterior probability. The prior says: usually under 15%, now an
 or three windows the prior decides, which is why so few can show only a large gap.
 """
 
-from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
@@ -48,31 +47,20 @@ class Drift:
     Each row is a standard deviation of the change between windows, with one degree of persistence.
     """
 
-    def __init__(self, window: Ints, variance: Floats, held_equal: Sequence[Floats]) -> None:
+    def __init__(self, window: Ints, variance: Floats) -> None:
         change_sd = BETWEEN_WINDOW_SD[::2]
         persistence = np.repeat(list(_PERSISTENCE_PRIOR), len(change_sd))[:, None]
         spread = np.tile(change_sd, len(_PERSISTENCE_PRIOR))[:, None] ** 2 / (1 - persistence**2)
-        shared, total = spread * persistence ** np.diff(window), spread + variance
-        self._carried = shared / total[:, :-1]
-        total[:, 1:] -= self._carried * shared
-        self._scale = total**-0.5
+        shared, new = spread * persistence ** np.diff(window), spread + variance
+        carried = shared / new[:, :-1]
+        new[:, 1:] -= carried * shared
         self.log_prior = np.add.outer(np.log(list(_PERSISTENCE_PRIOR.values())), _LOG_PRIOR[::2]).ravel()
-        self.log_prior += np.log(self._scale).sum(axis=1)
-        self._basis: list[Floats] = []
-        for term in (np.ones(len(window)), *held_equal):
-            length = np.linalg.norm(direction := self.residuals(term), axis=1) + 1e-9
-            self._basis.append(direction / length[:, None])
-            self.log_prior -= np.log(length)
+        self.log_prior -= np.log(new).sum(axis=1) / 2
+        # The inverse of the covariance is tridiagonal, as in the Prais-Winsten transformation.
+        self._diagonal, self._beside = 1 / new, -carried / new[:, 1:]
+        self._diagonal[:, :-1] -= carried * self._beside
 
-    def whitened(self, values: Floats, row: int | slice = slice(None)) -> Floats:
-        """The Prais-Winsten transformation: what is new in each window, in standard deviations."""
-        news: Floats = values * self._scale[row]
-        news[:, 1:] -= values[..., :-1] * (self._carried[row] * self._scale[row][..., 1:])
-        return news
-
-    def residuals(self, values: Floats) -> Floats:
-        """Whitened, less what a common level and the terms held equal explain."""
-        left = self.whitened(values)
-        for direction in self._basis:
-            left -= direction * (direction * left).sum(axis=1, keepdims=True)
-        return left
+    def products(self, left: Floats, right: Floats, row: int | slice = slice(None)) -> Floats:
+        """The weighted inner product of each series in `left` with each in `right`, for each row."""
+        across = left[:, None, 1:] * right[:, :-1] + left[:, None, :-1] * right[:, 1:]
+        return np.asarray(left[:, None] * right @ self._diagonal[row].T + across @ self._beside[row].T)

@@ -39,8 +39,9 @@ class Trend:
     @property
     def chance_of_none(self) -> float:
         """The probability that the true effect is zero or less."""
-        below = [math.erfc(score) / 2 for score in (self.means / self.errors / math.sqrt(2)).tolist()]
-        return float(self.weights @ below)
+        likely = self.weights > 1e-7
+        scores = (self.means / self.errors / math.sqrt(2))[likely].tolist()
+        return float(self.weights[likely] @ [math.erfc(score) / 2 for score in scores])
 
     def interval(self, seed: int) -> tuple[float, float]:
         random = np.random.default_rng(seed)
@@ -108,20 +109,22 @@ def _curves(load: Floats, *, knee: bool) -> list[Floats]:
 
 def regress(levels: Levels, shapes: list[Floats], held_equal: Sequence[Floats] = ()) -> Trend:
     """Generalised least squares on each shape in turn. Those that fit better get more of the weight."""
-    drift = Drift(levels.window, levels.variance, held_equal)
-    level = drift.residuals(levels.value)
-    flat_fit = drift.log_prior - (level**2).sum(axis=1) / 2
-    fits, means, errors, size_errors = [], [], [], []
-    for shape in shapes:
-        position = drift.residuals(shape)
-        information = (position**2).sum(axis=1) + 1e-9
-        slope = (position * level).sum(axis=1) / information
-        fit = flat_fit + (slope**2 * information - np.log(information)) / 2
-        best = int(fit.argmax())
-        moved = position[best] @ drift.whitened(levels.size_error.T, best).T
-        size_errors.append(float(np.linalg.norm(moved) / information[best]))
-        fits.append(fit)
-        means.append(slope)
-        errors.append(np.sqrt(1 / information + size_errors[-1] ** 2))
-    weights = as_probabilities(np.concatenate(fits))
-    return Trend(weights, np.concatenate(means), np.concatenate(errors), min(size_errors))
+    drift, fixed = Drift(levels.window, levels.variance), 1 + len(held_equal)
+    terms = np.array([np.ones(len(levels)), *held_equal, levels.value, *shapes])
+    terms[1:] -= terms[1:].mean(axis=1, keepdims=True)
+    products, fit = drift.products(terms, terms), drift.log_prior
+    for _ in range(fixed):  # Gaussian elimination of the common level and of what is held equal
+        pivot = np.maximum(products[0, 0], 1e-9)
+        products = products[1:, 1:] - products[1:, :1] * products[:1, 1:] / pivot
+        fit = fit - np.log(pivot) / 2
+    information = np.maximum(products.diagonal().T[1:], 1e-9)
+    slope = products[0, 1:] / information
+    fit = fit + (slope**2 * information - products[0, 0] - np.log(information)) / 2
+    shape, row = divmod(int(fit.argmax()), fit.shape[1])
+    # How far the size curve's error could move the slope of the shape that fits best.
+    best = terms[None, fixed + 1 + shape]
+    best = best - drift.products(best, terms[:1], row) / drift.products(terms[:1], terms[:1], row)
+    moved = drift.products(best, levels.size_error.T, row)
+    size_error = float(np.linalg.norm(moved) / information[shape, row])
+    errors = np.sqrt(1 / information + size_error**2)
+    return Trend(as_probabilities(fit.ravel()), slope.ravel(), errors.ravel(), size_error)
