@@ -48,7 +48,10 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int |
     worst = max(slow.tolist(), key=level.__getitem__)
     faster = sorted((index for index in usual.tolist() if level[index] < level[worst]), key=level.__getitem__)
     faster = faster or [min(level, key=level.__getitem__)]
-    chosen: tuple[int, int] = worst, quiet if quiet in faster else faster[(len(faster) - 1) // 2]
+    chosen: tuple[int, int] = (
+        worst,
+        quiet if quiet is not None and quiet in faster else faster[(len(faster) - 1) // 2],
+    )
     shown = [period(window == index, windows.start[index], windows.seconds) for index in chosen]
     if isinstance(finding.detail, Growth):
         start, seconds = finding.detail.time.timestamp(), block_seconds(windows.seconds)

@@ -30,10 +30,11 @@ def without_steps(
 ) -> tuple[list[Series], list[Finding]]:
     """Tries each rollout, then the best moment of each series in `search`. A step is taken out of all."""
     found: list[Finding] = []
-    for turn in (*_rollouts(model, windows), *search):
+    turns: list[_Moment | int] = [*_rollouts(model, windows), *search]
+    for turn in turns:
         if at := turn if isinstance(turn, _Moment) else _changepoint(series[turn], model, loads):
             without, steps = zip(*(_step_at(at, each, loads, windows, gap) for each in series), strict=True)
-            if any(steps) if isinstance(turn, _Moment) else steps[turn]:
+            if steps[turn] if isinstance(turn, int) else any(steps):
                 series, found = list(without), [*found, *filter(None, steps)]
     return series, found
 

@@ -30,7 +30,7 @@ _OUR_SHARE: Final = 0.15
 _IN_PART: Final = 0.015  # the same for a log that holds a tenth of our traffic
 _FEW_FAILURES: Final = 0.01  # a smaller response rests on a handful of failures, and its z on nothing
 _FULL: Final = 0.3  # the least slope of a queue that is ours
-_OVERLOADED: Final = 1  # the log slowdown from a lull to a bunch
+_OVERLOAD: Final = math.log(10)  # from a server's fastest window to its slowest
 _PRIORITY: Final = ("capacity", "not_your_load", "heavier_requests", "not_enough_data", "steady")
 _FEWEST_IN_WINDOW: Final = 8
 _PEAK_WINDOWS: Final = 3
@@ -77,7 +77,9 @@ def decide(
         all_series = list(series_of(model, window, usable, fewest)) or all_series
 
     # A backlog lasts for hours like a step. Until it is large, it hardly changes how fast the server writes.
-    overloaded = queued or bunch_effect > _OVERLOADED
+    overloaded = queued or (
+        responds and any(np.ptp(each.like_for_like.value) > _OVERLOAD for each in typical)
+    )
     trusted = () if overloaded else ("output_tps",) if filling else get_args(Measure)
     search = [index for index, each in enumerate(all_series) if each.measure in trusted and not each.tail]
     level_series, steps = without_steps(all_series, model, loads, windows, gap, search)
