@@ -12,12 +12,16 @@ from tokentach.records.table import Floats, Ints, is_unknown, unknown
 _NAN: Final = np.float64("nan").tobytes()
 
 
+def _empty() -> "array[float]":
+    return array("d")
+
+
 class Columns:
     """It grows in place, where joining a list of numpy arrays would need the memory twice."""
 
     def __init__(self) -> None:
         # A column that no row has had so far is empty.
-        self._columns: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._columns: dict[str, array[float]] = defaultdict(_empty)
         self._kind = array("q")
         self._kinds: dict[Any, int] = {}
 

@@ -20,7 +20,7 @@ _OTHER_SIGNALS: Final = ("resourceMetrics", "resourceSpans", "resourceProfiles")
 _LIST_OF_ENTRIES: Final = re.compile(
     rb'"(resource(Logs|Metrics|Spans|Profiles)|events|logEvents|results?|entries)"\s*:\s*\['
 )
-_ENTRY: Final = re.compile(rb'"(jsonPayload|textPayload|@?message|line)"\s*:')
+_ENTRY: Final = re.compile(rb'"(jsonPayload|textPayload|@?message|line|v)"\s*:')
 _SPANS_LINES: Final = re.compile(rb"\[\s*\{|\{\s*\n")
 _BETWEEN_VALUES: Final = re.compile(r"[\s,\[\]]*")
 
