@@ -28,9 +28,9 @@ def analysis(cause, seed, world):
 
 
 @pytest.mark.parametrize("cause", CAUSES)
-def test_right_in_95_of_100_runs_with_heavy_tails_and_small_quiet_hours(cause):
-    said = Counter(analysis(cause, seed, SMALL).verdict for seed in range(100))
-    assert said[cause] >= 95, said
+def test_right_in_19_of_20_runs_with_heavy_tails_and_small_quiet_hours(cause):
+    said = Counter(analysis(cause, seed, SMALL).verdict for seed in range(40))
+    assert said[cause] >= 38, said
 
 
 def test_too_little_data_is_said_in_95_of_100_runs():

@@ -101,7 +101,7 @@ class Period(Struct):
 
 
 class Basis(Struct):
-    """What the first sentence cites. `heavier_by` names the sizes in which the slow windows differ."""
+    """What the headline cites. `heavier_by` names the sizes in which the slow windows differ."""
 
     measure: str
     slow: Period

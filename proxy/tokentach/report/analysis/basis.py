@@ -5,6 +5,7 @@ from typing import Final
 import numpy as np
 
 from tokentach.records.table import Floats, Ints, Mask, Requests, known
+from tokentach.report.analysis.choice import Choice
 from tokentach.report.analysis.load import block_seconds
 from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Basis, Change, Growth, Period, SlowPart, moment
@@ -14,11 +15,12 @@ from tokentach.report.verdict.levels import Measure, Series
 from tokentach.report.verdict.trend import ends_of
 
 _COLUMNS: Final = {"ttft": "ttft_s", "output_tps": "output_tps", "duration": "reply_s", "e2e_tps": "e2e_tps"}
+_NEARLY_WORST: Final = 0.25
 _LARGER: Final = 1.15
 _FEWER_HITS: Final = 0.05
 
 
-def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int | None) -> Basis | None:
+def basis_of(decision: Decision, model: Requests, windows: Windows, choice: Choice) -> Basis | None:
     finding, window = decision.findings[0], windows.of(model)
     if finding.verdict == "steady":
         return None
@@ -48,10 +50,13 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, quiet: int |
     worst = max(slow.tolist(), key=level.__getitem__)
     faster = sorted((index for index in usual.tolist() if level[index] < level[worst]), key=level.__getitem__)
     faster = faster or [min(level, key=level.__getitem__)]
-    chosen: tuple[int, int] = (
-        worst,
-        quiet if quiet is not None and quiet in faster else faster[(len(faster) - 1) // 2],
+    # The windows of the report's table are preferred, so that the reader can find the figures there.
+    against = next((each for each in faster if each == choice.quiet), faster[(len(faster) - 1) // 2])
+    nearly = level[worst] - _NEARLY_WORST * (level[worst] - level[against])
+    in_table = (
+        each for each in (choice.busy, choice.slowest, choice.heaviest) if each is not None and each in slow
     )
+    chosen = next((each for each in in_table if level[each] >= nearly), worst), against
     shown = [period(window == index, windows.start[index], windows.seconds) for index in chosen]
     if isinstance(finding.detail, Growth):
         start, seconds = finding.detail.time.timestamp(), block_seconds(windows.seconds)
@@ -83,9 +88,12 @@ def _sides(finding: Finding, series: Series, troubled: list[int]) -> tuple[Ints,
     if slow is None:
         slow = np.arange(len(windows)) == series.as_they_came.value.argmax()
     elif isinstance(finding.detail, Change):
-        # The windows on either side of a step differ in little else.
-        near = np.abs(np.arange(len(slow)) - np.flatnonzero(np.diff(slow))[0] - 0.5) < 3
-        return windows[slow & near], windows[~slow & near]
+        # Windows close to a step differ in little else. The step itself may lie within the nearest two.
+        distance = np.abs(np.arange(len(slow)) - np.flatnonzero(np.diff(slow))[0] - 0.5)
+        inside, outside = (
+            windows[side][np.argsort(np.abs(distance[side] - 1.6))[:1]] for side in (slow, ~slow)
+        )
+        return inside, outside
     return windows[slow], windows[~slow]
 
 

@@ -145,8 +145,16 @@ def _rate_limit(hour: WindowData) -> Estimate | None:
     return Estimate(float(shares.min()), len(shares), None) if len(shares) else None
 
 
-def _flagged(field: str) -> Callable[[WindowData], Estimate | None]:
-    return lambda hour: _share(hour.requests.flags(lambda kind: getattr(kind, field)))
+def _flagged(field: str, if_stalled: int) -> Callable[[WindowData], Estimate | None]:
+    """A log that does not mark its stalls has not judged those requests either."""
+
+    def estimate(hour: WindowData) -> Estimate | None:
+        flags = hour.requests.flags(lambda kind: getattr(kind, field))
+        return _share(
+            np.where(hour.requests["stalled"] == 1, if_stalled, flags) if len(known(flags)) else flags
+        )
+
+    return estimate
 
 
 def _route_started(hour: WindowData) -> Estimate:
@@ -203,8 +211,8 @@ FIGURES: Final = (
         lambda hour: _share(hour.requests["stalled"]),
         "higher",
     ),
-    Figure("error_share", "Errors", "share", "Results", _flagged("failed"), "higher"),
-    Figure("objective_met_share", "Objective met", "share", "Results", _flagged("objective_met"), "lower"),
+    Figure("error_share", "Errors", "share", "Results", _flagged("failed", 1), "higher"),
+    Figure("objective_met_share", "Objective met", "share", "Results", _flagged("objective_met", 0), "lower"),
     Figure("rate_limit_remaining", "Rate limit left, least", "share", "Results", _rate_limit),
     Figure(
         "cost", "Cost", "cost", "Results", lambda hour: _total(hour.requests["cost"] * hour.requests.weights)

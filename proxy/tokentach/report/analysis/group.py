@@ -161,10 +161,10 @@ class Analysis:
         group.evidence, group.effects = evidence.sentences(), evidence.effects()
         group.bunching, group.changes = evidence.bunching(), evidence.changes()
         group.slow_parts, group.growth = evidence.slow_parts(), evidence.growth()
-        group.basis = basis_of(decision, self.requests, self.windows, self.choice.quiet)
+        group.basis = basis_of(decision, self.requests, self.windows, self.choice)
         group.slow_windows = [moment(start) for start in self.windows.start[evidence.slow_windows()]]
         group.warnings += evidence.warnings()
-        situation = headline.situation_of(group, decision.findings[0], evidence)
+        situation = headline.situation_of(group, decision.findings[0], evidence, self._options)
         group.summary = headline.summary(group, situation, self._options, streamed=streamed)
         lag_known = not np.isnan(self.requests["lag_s"]).all()
         group.advice = headline.advice(group, situation, self._options, lag_known=lag_known)

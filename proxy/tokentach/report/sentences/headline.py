@@ -1,4 +1,4 @@
-"""The sentence that a group leads with, its headroom in words, and what to try."""
+"""The sentences that a group leads with, its headroom in words, and what to try."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -15,6 +15,12 @@ _NOTABLE_SHARE: Final = 0.02
 _MOSTLY_LAGGED: Final = 0.5
 _WAITS: Final = {"ttft": "wait for the first token", "duration": "wait for a reply"}
 _SPEEDS: Final = {"output_tps": "speed", "e2e_tps": "end-to-end speed"}
+_CHANGED: Final = {
+    (False, True): "Requests became slower",
+    (False, False): "Requests became faster",
+    (True, True): "Failures rose",
+    (True, False): "Failures fell",
+}
 _SIZES: Final = {
     "input_tokens_mean": "prompt",
     "reasoning_tokens_mean": "reasoning",
@@ -22,7 +28,7 @@ _SIZES: Final = {
 }
 
 
-def situation_of(group: Group, finding: Finding, evidence: Evidence) -> Situation:
+def situation_of(group: Group, finding: Finding, evidence: Evidence, options: Options) -> Situation:
     heavier_by = group.basis.heavier_by[:1] if group.basis else []
     name: str = group.caused_by or group.verdict
     if isinstance(finding.detail, Change):
@@ -37,20 +43,25 @@ def situation_of(group: Group, finding: Finding, evidence: Evidence) -> Situatio
         name = "cache"
     elif name == "heavier_requests" and heavier_by == ["reasoning_tokens_mean"]:
         name = "reasoning"
-    elif name == "steady" and _poorly_served(group):
+    elif name == "steady" and _poorly_served(group, options):
         name = "poor"
     elif name == "steady" and evidence.drifts:
         name = "drift"
     return SITUATIONS[name]
 
 
-def _poorly_served(group: Group) -> bool:
-    for hour in filter(None, (group.busy, group.slowest)):
+def _poorly_served(group: Group, options: Options) -> str:
+    """The figure that shows it, or nothing."""
+    for name, hour in (("busiest", group.busy), ("slowest", group.slowest or group.busy)):
         failed = max(hour["error_share"] or 0, hour["stalled_share"]) + hour["unanswered_share"]
-        met = hour["objective_met_share"]
-        if failed > ALLOWED_MISSES or (met is not None and met < 1 - ALLOWED_MISSES):
-            return True
-    return False
+        missed = 1 - (1 if hour["objective_met_share"] is None else hour["objective_met_share"])
+        for share, what in ((failed, "failed, stalled or got no answer"), (missed, "missed the objective")):
+            if share > ALLOWED_MISSES + 1e-9:
+                when = words.when(hour["start"], options)
+                return (
+                    f"in the {name} {options.window_name} ({when}), {words.share(share)} of requests {what}"
+                )
+    return ""
 
 
 def summary(group: Group, situation: Situation, options: Options, *, streamed: bool) -> str:
@@ -63,15 +74,22 @@ def summary(group: Group, situation: Situation, options: Options, *, streamed: b
         if basis and basis.measure == "unserved"
         else "Requests of the same size are slower",
         rollout=change and change.field and words.rollout(change.field),
+        changed=change and _CHANGED[change.measure == "unserved", change.like_for_like > 1],
         step=change and words.when(change.time, options),
         part=part and words.part(part.field, part.value),
     )
     if basis and situation is not SITUATIONS["lagging"]:
         seen = _cited(basis, situation, options)
+    elif situation is SITUATIONS["poor"]:
+        seen = _poorly_served(group, options)
     else:
         seen = _worst_wait(group, options, streamed)
-    sentence = f"{finding}{seen and '; '}{seen}: {situation.action}."
-    return " ".join([sentence, *_also(group, situation, options)])
+    sentences = [_sentence(clause) for clause in (finding, seen, situation.action) if clause]
+    return " ".join([*sentences, *_also(group, situation, options)])
+
+
+def _sentence(clause: str) -> str:
+    return clause and f"{clause[0].upper()}{clause[1:]}."
 
 
 def _also(group: Group, situation: Situation, options: Options) -> Iterator[str]:
@@ -148,8 +166,7 @@ def _worst_wait(group: Group, options: Options, streamed: bool) -> str:
 
 def worst_wait(group: Group, options: Options, *, streamed: bool) -> str:
     """As a sentence of its own, for a group without a verdict."""
-    clause = _worst_wait(group, options, streamed)
-    return clause and f"I{clause[1:]}."
+    return _sentence(_worst_wait(group, options, streamed))
 
 
 def advice(group: Group, situation: Situation, options: Options, *, lag_known: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""For each situation: what was found, the action that ends the first sentence, and what to try."""
+"""For each situation: what was found, the action that the headline ends with, and what to try."""
 
 from typing import Final, NamedTuple
 
@@ -37,7 +37,7 @@ SITUATIONS: Final = {
         ),
     ),
     "other_traffic": Situation(
-        "{worse} at your peak, from traffic that is not in this log (other people's, or your own pods')",
+        "{worse} at your peak, because of traffic that is not in this log: other people's, or your own pods'",
         "once the log has all your pods, buy priority or use another region",
         (
             "The others may be your own pods. First check that the log has every row of every pod and "
@@ -99,12 +99,12 @@ SITUATIONS: Final = {
         ("Check its hardware, settings and share of the traffic against the others'.",),
     ),
     "rollout": Situation(
-        "Speed changed when {rollout} took over at {step}",
+        "{changed} when {rollout} took over at {step}",
         "check that change with tokentach compare",
         (_ROLL_BACK,),
     ),
     "step": Situation(
-        "Speed changed in one step at {step}, and your load does not explain it",
+        "{changed} in one step at {step}, and your load does not explain it",
         "find out what changed then",
         (
             "Look for a deploy or a change of settings at that time, on your side or the provider's.",
