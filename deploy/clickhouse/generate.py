@@ -39,9 +39,11 @@ SETTINGS ttl_only_drop_parts = 1;
 ALTER TABLE {table}{on_cluster}
 {added};
 
-DROP VIEW IF EXISTS {TYPED_TABLE}_from_logs{on_cluster};
+-- The view is made empty and then given its query, so that an upgrade replaces the query with no gap.
+CREATE MATERIALIZED VIEW IF NOT EXISTS {TYPED_TABLE}_from_logs{on_cluster} TO {table}
+AS SELECT toUInt32(0) AS v FROM {STOCK_TABLE} WHERE false;
 
-CREATE MATERIALIZED VIEW {TYPED_TABLE}_from_logs{on_cluster} TO {table} AS
+ALTER TABLE {TYPED_TABLE}_from_logs{on_cluster} MODIFY QUERY
 {records};
 
 -- The view sees only new logs. This copies the records that the table still lacks.

@@ -91,9 +91,11 @@ ALTER TABLE tokentach_requests
     ADD COLUMN IF NOT EXISTS session_id Nullable(String),
     ADD COLUMN IF NOT EXISTS fingerprint Nullable(String);
 
-DROP VIEW IF EXISTS tokentach_requests_from_logs;
+-- The view is made empty and then given its query, so that an upgrade replaces the query with no gap.
+CREATE MATERIALIZED VIEW IF NOT EXISTS tokentach_requests_from_logs TO tokentach_requests
+AS SELECT toUInt32(0) AS v FROM otel_logs WHERE false;
 
-CREATE MATERIALIZED VIEW tokentach_requests_from_logs TO tokentach_requests AS
+ALTER TABLE tokentach_requests_from_logs MODIFY QUERY
 WITH JSONExtract(Body, 'Tuple(
     v UInt32,
     time String,

@@ -5,9 +5,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from tests.support.fleet import CALLS, assert_agree, fleet_records
 from tests.support.simulated_logs import hour_of
+from tokentach.cli import main
 from tokentach.records import bins
 from tokentach.records.reading import read_logs
 from tokentach.records.selection import Selection
@@ -26,7 +28,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [(), ("--by", "team"), ("--workload", "batch"), ("--timezone", "+05:30"), ("--window", "2h")]
+    "flags", [(), ("--by", "team", "--timezone", "+05:30"), ("--workload", "batch", "--window", "2h")]
 )
 def test_counts_and_load_stay_exact(report, flags):
     flags = ("--window", "1h", *flags)
@@ -73,6 +75,12 @@ def test_calls_that_only_name_the_one_before_are_kept_by_slices_of_time(read):
 def test_one_session_id_for_all_traffic_spoils_no_figure(report):
     shared = [each | {"session_id": "all"} for each in RECORDS]
     assert report(shared, *LIMIT)["groups"] == report(RECORDS, *LIMIT)["groups"]
+
+
+def test_conversations_that_cannot_be_sampled_are_refused():
+    log = "\n".join(json.dumps(each) for each in hour_of(0, 1_200, session_id="all"))
+    result = CliRunner().invoke(main, ["tasks", "-", "--max-records=1000"], log)
+    assert (result.exit_code, "too many share one session id" in result.stderr) == (1, True)
 
 
 def test_bins_widen_rather_than_grow_without_bound(report, monkeypatch):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from tests.support.full_record import as_line, full_record
 from tests.support.process import running_proxy, wait_for
 from tests.support.simulated_logs import START, hour_of
 from tests.support.streams import as_json, chat, chat_end, chat_request
+from tests.tasks.test_command import day_of_tasks
 from tokentach.cli import main
 from tokentach.record import format_time
 from tokentach.records.clickhouse.address import parse_address
@@ -117,6 +119,13 @@ def test_conversations_are_kept_whole(server, table):
     assert 1_600 < calls.total() < 2_400
 
 
+def test_tasks_are_those_of_the_file(server):
+    records = msgspec.to_builtins(day_of_tasks())
+    url, expected = fill(server, "agents", as_logs(records)), results(from_file(records, command="tasks"))
+    for table in ("otel_logs", "tokentach_requests"):
+        assert results(from_clickhouse(f"{url}/{table}", command="tasks")) == expected
+
+
 def test_a_batch_that_the_collector_sent_twice_counts_once(server):
     twice = RECORDS + RECORDS[5_000:5_512]
     url = fill(server, "twice", as_logs(twice))
@@ -151,7 +160,9 @@ def test_a_table_of_an_earlier_release_is_read_and_upgraded(server):
     assert from_clickhouse(url) == before
     assert from_clickhouse(url, "--max-records=1000", "--by=backend")["input"]["sample"]
     server.create_typed_table("earlier")
-    assert server.sql("SELECT count(), count(backend) FROM earlier.tokentach_requests") == "1500\t0\n"
+    server.create_typed_table("earlier")
+    server.insert_logs("earlier", as_logs(hour_of(9, 2, backend="b", stream="stdout")))
+    assert server.sql("SELECT count(), count(backend) FROM earlier.tokentach_requests") == "1502\t2\n"
 
 
 def test_the_retention_drops_old_records(server):

@@ -43,6 +43,11 @@ def build_task_report(log: Log, options: Options, keep: Callable[[Task], None] |
             totals.add(task)
             if keep:
                 keep(task)
+    if log.input.sample and not log.conversations:
+        raise UserError(
+            "The log has more requests than --max-records, and too many share one session id or opening "
+            "message to take a sample of whole conversations. Ask for a shorter period, or raise that limit."
+        )
     if not linkable:
         raise UserError(
             "This log has nothing to link: none of its records has a fingerprint. Releases up to 0.2.0 wrote "
