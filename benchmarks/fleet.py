@@ -112,12 +112,14 @@ def main():
     with tempfile.TemporaryDirectory() as name, running_clickhouse(folder := Path(name)) as server:
 
         def report(label, *source, most_seconds=float("inf")):
+            before = server.cpu_seconds()
             seconds, cpu, mib = measure(*source, "-o", folder / "report.json")
+            costs = f"{seconds:.1f} | {server.cpu_seconds() - before:.1f} | {cpu:.1f} | {mib:.0f}"
             result = json.loads((folder / "report.json").read_text())
             found = result.pop("input")
             kept = f"{found['sample']['kept']:,}" if found["sample"] else "all"
             print(
-                f"| {label} | {found['records']:,} | {kept} | {seconds:.1f} | {cpu:.1f} | {mib:.0f} |",
+                f"| {label} | {found['records']:,} | {kept} | {costs} |",
                 flush=True,
             )
             said = {
@@ -130,8 +132,8 @@ def main():
                 faults.append(f"{label}: over the target for time or memory.")
             return result
 
-        print("| Source | Records | Kept | Seconds | Client's CPU seconds | Client's peak MiB |")
-        print("|---|---|---|---|---|---|")
+        print("| Source | Records | Kept | Seconds | Engine's CPU s | Client's CPU s | Client's peak MiB |")
+        print("|---|---|---|---|---|---|---|")
         fill(server, "small", SMALL, days=2)
         small = export(server, "small", folder / "small.jsonl")
         server.sql("DROP VIEW small.tokentach_requests_from_logs")

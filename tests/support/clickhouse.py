@@ -8,6 +8,8 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from tests.support.process import free_port, wait_for
 from tests.support.programs import background, from_pypi
 
@@ -28,8 +30,12 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class ClickHouse:
-    def __init__(self, folder, port):
+    def __init__(self, folder, port, process):
+        self._process = psutil.Process(process.pid)
         self.folder, self.port, self.url = folder, port, f"http://127.0.0.1:{port}"
+
+    def cpu_seconds(self):
+        return sum(self._process.cpu_times()[:2])
 
     def sql(self, text):
         try:
@@ -81,4 +87,4 @@ def running_clickhouse(folder):
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         wait_for(listening, 120, "chDB to start")
-        yield ClickHouse(folder, port)
+        yield ClickHouse(folder, port, process)

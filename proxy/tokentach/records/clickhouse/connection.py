@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -22,7 +23,7 @@ Row = TypeVar("Row")
 _CHUNK_BYTES: Final = 1 << 18
 _LONGEST_SILENCE_S: Final = 900
 _LONGEST_DETAIL: Final = 400
-_REFUSED_LOGIN: Final = (192, 193, 194, 516)  # ClickHouse's codes
+_REFUSED_LOGIN: Final = re.compile(r"Authentication failed|status 40[13]")  # the last is from a gateway
 
 
 class Connection:
@@ -70,9 +71,7 @@ def connected(address: Address) -> Iterator[Connection]:
             autogenerate_session_id=False,
         )
     except (ClickHouseError, HTTPError, ValueError) as error:
-        if getattr(error, "code", None) in _REFUSED_LOGIN or any(
-            sign in str(error) for sign in ("AUTHENTICATION_FAILED", "status 401", "status 403")
-        ):
+        if _REFUSED_LOGIN.search(str(error)):
             state = "set" if _password() else "not set"
             raise UserError(
                 f"{where} refused the login of the user {printable(address.user)}. Name the user in the URL, "
