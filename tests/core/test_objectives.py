@@ -2,6 +2,21 @@
 
 import pytest
 
+from tests.support.conversations import (
+    CLIENT,
+    GENERATED,
+    LIVE,
+    REALTIME,
+    SERVER,
+    converse,
+    event,
+    in_order,
+    live_audio,
+    live_content,
+    live_end,
+    realtime_end,
+    repeated,
+)
 from tests.support.streams import (
     MESSAGES,
     RESPONSES,
@@ -249,3 +264,49 @@ def test_a_long_wait_is_forgotten_only_after_both_time_and_many_answers(seconds_
         waits.add(record, Wait.FIRST_CONTENT, 1 if number else 90, reasoned=False)
         longest.append(waits.longest(record, Wait.FIRST_CONTENT, reasoning_only=False))
     assert (longest[forgotten_by * 3 // 4], longest[-1]) == (90, 1)
+
+
+@pytest.mark.parametrize("usage", [42, None])
+@pytest.mark.parametrize(("gap", "met"), [(0.5, True), (20, False)])
+def test_a_freeze_before_a_tool_call_is_a_miss_although_the_speed_leaves_it_out(gap, met, usage):
+    arguments = chat(tool_calls=[{"function": {"arguments": "word"}}])
+    reads = [*paced(chat(" word"), 15, 1, 0.02), (1.3 + gap, CALL), *paced(arguments, 12, 1.32 + gap, 0.02)]
+    record = judged([*reads, (2 + gap, chat_end(usage))])
+    assert (record.output_tps > 40, record.objective_met) == (True, met)
+
+
+ASK_LIVE = (0, CLIENT, {"clientContent": {"turnComplete": True}})
+ASK_REALTIME = [
+    (0, CLIENT, event("response.create")),
+    (0, SERVER, event("response.created", response={"id": "a"})),
+]
+
+
+@pytest.mark.parametrize(
+    ("path", "script", "cancelled", "reason"),
+    [
+        (REALTIME, ASK_REALTIME, realtime_end("a", status="cancelled"), "unanswered"),
+        (
+            REALTIME,
+            [*ASK_REALTIME, (1, SERVER, event("response.output_text.delta", delta="a"))],
+            realtime_end("a", status="cancelled"),
+            "stalled",
+        ),
+        (LIVE, [ASK_LIVE, (1, SERVER, live_audio(0.1))], live_content(interrupted=True), "stalled"),
+    ],
+)
+def test_cancelling_a_silent_response_is_like_leaving_it(path, script, cancelled, reason):
+    for at, expected in ((2, (None, None)), (16, (reason, False))):
+        [record] = converse(path, [*script, (at, SERVER, cancelled)], objectives=Objectives()).records
+        assert verdict(record) == expected
+
+
+@pytest.mark.parametrize(
+    ("audio_s", "words", "objectives", "met"),
+    [(0.3, 12, Objectives(), True), (0.1, 0, Objectives(), False), (0.3, 12, OLD_DEFAULTS, False)],
+)
+def test_by_default_a_voice_has_to_keep_up_with_being_played(audio_s, words, objectives, met):
+    word = live_content(outputTranscription={"text": " word"})
+    speech = in_order(*repeated(live_audio(audio_s), 12, 0.5, 0.3), *repeated(word, words, 0.5, 0.3))
+    script = [ASK_LIVE, *speech, (4, SERVER, GENERATED), (4, SERVER, live_end())]
+    assert converse(LIVE, script, objectives=objectives).records[0].objective_met is met

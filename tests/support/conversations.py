@@ -11,6 +11,8 @@ from pytest import approx
 
 from tests.support.streams import as_json
 from tokentach.measure.cost import fill_cost
+from tokentach.measure.evidence import delivery_of, progress_of
+from tokentach.measure.judgement import Judge
 from tokentach.measure.turns.connection_reader import ConnectionReader
 from tokentach.record import Record
 
@@ -89,6 +91,7 @@ def converse(
     max_bytes=1 << 20,
     lag_s=None,
     prices=None,
+    objectives=None,
 ):
     """`script` is (time, sender, message). The connection ends a second after its last message."""
     records, started = [], []
@@ -97,6 +100,12 @@ def converse(
         started.remove(turn)
         records.append(Record(time=str(turn.started_at), outcome="ok", lag_s=lag_s))
         turn.fill(records[-1])
+        if objectives:
+            record, meter = records[-1], turn.meter
+            record.route = "r"
+            Judge().conclude(
+                record, objectives, progress_of(meter), delivery_of(meter, record), record.duration_s
+            )
         fill_cost(records[-1], turn.meter.bill, prices or {})
 
     conversation = ConnectionReader(

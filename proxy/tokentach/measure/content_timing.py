@@ -13,6 +13,7 @@ class ContentTiming:
     windows: dict[int, SpeedWindow] = field(default_factory=dict)  # by choice
     empty_deltas: int = 0
     tool_calls: int = 0
+    seconds_before_calls: float = 0  # which the windows leave out, although they are no pause
     longest_stall: float | None = None
     longest_stall_at: float | None = None
     _last_at: float | None = None  # None before the first content and during a pause
@@ -26,7 +27,7 @@ class ContentTiming:
         if last_at is not None and at - last_at > (self.longest_stall or 0.0) and kind is not TOOL_ARGUMENTS:
             self.longest_stall, self.longest_stall_at = at - last_at, last_at
         if kind is not self._last_kind:
-            self._change_kind(kind, choice)
+            self._change_kind(kind, choice, 0 if last_at is None else at - last_at)
         if kind is not MEDIA:
             (self.windows.get(choice) or self._open_window(choice)).add(at, chars)
             if self._merged:
@@ -43,10 +44,11 @@ class ContentTiming:
         self._last_at = None
         self._pause_windows(choice)
 
-    def _change_kind(self, kind: PieceKind, choice: int) -> None:
+    def _change_kind(self, kind: PieceKind, choice: int, gap_s: float) -> None:
         if kind is TOOL_NAME or (kind is TOOL_ARGUMENTS and self._last_kind is not TOOL_NAME):
             # Before a call shows, the model writes a wrapper for it that is never sent.
             self.tool_calls += 1
+            self.seconds_before_calls += gap_s
             self._pause_windows(choice)
         self._last_kind = kind
 

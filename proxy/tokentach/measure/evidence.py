@@ -47,6 +47,8 @@ class Delivery(NamedTuple):
     hidden_tokens: int | None = 0  # generated out of sight; None where no usage tells
     longest_pause_s: float = 0
     speed_range: tuple[float, float] = (inf, inf)  # what the timing proves where there is no `output_tps`
+    fastest_with_calls: float = inf  # over the gaps before tool calls too, which `output_tps` leaves out
+    has_media: bool = False
 
 
 def progress_of(meter: Meter) -> Progress:
@@ -72,9 +74,10 @@ def _silence(meter: Meter, facts: Facts) -> Silence | None:
     content, reply = meter.content, meter.reply
     if content.ends_unreadable or (reply and not reply.successful):
         return None
+    # On a WebSocket a caller gives up by cancelling, and the provider's terminal event only confirms that.
     if not content.events:
-        return None if facts.failed or facts.ended else Silence.BEFORE_CONTENT
-    if not (reply and reply.stream) or (meter.answer_is_whole and not facts.failed):
+        return None if facts.failed or (facts.ended and not facts.cancelled) else Silence.BEFORE_CONTENT
+    if not (reply and reply.stream) or (meter.answer_is_whole and not (facts.failed or facts.cancelled)):
         return None
     in_summary = content.last_kind is REASONING and facts.reasoning_is_summary
     return Silence.PAUSE if in_summary or content.last_kind in _PAUSES_AFTER else Silence.BETWEEN_CONTENT
@@ -89,6 +92,8 @@ def delivery_of(meter: Meter, record: Record) -> Delivery:
         hidden_tokens=_hidden_tokens(meter, meter.reply.facts, record),
         longest_pause_s=gap if round(gap, 6) > (record.longest_stall_s or 0) else 0,
         speed_range=_speed_range(meter, meter.reply.facts, record),
+        fastest_with_calls=_fastest_with_calls(meter, meter.reply.facts, record),
+        has_media=meter.content.has_media,
     )
 
 
@@ -114,9 +119,22 @@ def _speed_range(meter: Meter, facts: Facts, record: Record) -> tuple[float, flo
     counted = meter.counted(facts)
     windows = counted.timing.windows.values()
     seconds = sum(window.seconds for window in windows)
-    tokens = counted.trusted_tokens or record.output_tokens
-    shortest = seconds - (record.lag_s or 0)
-    fastest = (tokens + _SPARE_TOKENS) / shortest if tokens and shortest > 0 else inf
+    fastest = _fastest(counted.trusted_tokens or record.output_tokens, seconds, record)
     if record.speed_skipped != "burst":
         return 0, fastest
     return (inf, inf) if seconds < _AT_ONCE_S else (timed_tokens(counted) / seconds, fastest)
+
+
+def _fastest_with_calls(meter: Meter, facts: Facts, record: Record) -> float:
+    if not meter.content.answer.tool_calls or record.speed_skipped == "slow_client":
+        return inf
+    timing, tokens = meter.counted(facts).timing, record.output_tokens
+    if tokens and record.output_estimated:
+        tokens += timing.tool_calls * _WRAPPER_TOKENS
+    seconds = sum(window.seconds for window in timing.windows.values()) + timing.seconds_before_calls
+    return _fastest(tokens, seconds, record)
+
+
+def _fastest(tokens: int | None, seconds: float, record: Record) -> float:
+    shortest = seconds - (record.lag_s or 0)
+    return (tokens + _SPARE_TOKENS) / shortest if tokens and shortest > 0 else inf

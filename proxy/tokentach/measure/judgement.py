@@ -136,7 +136,18 @@ def _is_healthy_whole_reply(record: Record, objectives: Objectives, progress: Pr
 
 
 def _fast_enough(record: Record, objectives: Objectives, delivery: Delivery) -> bool | None:
-    wanted = objectives.output_tps or _OUTPUT_TPS
+    verdict = _text_is_fast_enough(record, objectives.output_tps or _OUTPUT_TPS, delivery)
+    if objectives.output_tps or not delivery.has_media:
+        return verdict
+    # A transcript comes at the pace of speech, so a voice has only to keep up with being played.
+    if record.audio_speed is not None:
+        return record.audio_speed >= 1 - MAX_ERROR
+    return verdict or None
+
+
+def _text_is_fast_enough(record: Record, wanted: float, delivery: Delivery) -> bool | None:
+    if delivery.fastest_with_calls < wanted:
+        return False
     slowest, fastest = delivery.speed_range
     if record.output_tps is not None:
         # A speed is kept only if the lag could have changed it by no more than MAX_ERROR.
