@@ -98,10 +98,9 @@ async def cpu_per_record(environment, count, pause_s):
             record.trace_id = f"{span.trace_id:032x}"
         finished = Finished(record, time.time_ns(), upstream, span, gaps)
         for sink in telemetry.sinks:
-            sink.export(finished)
+            sink(finished)
         on_loop += time.thread_time() - began
-    for sink in telemetry.sinks:
-        sink.flush(10)
+    await telemetry.flush(10)
     others = time.process_time() - time.thread_time() - others_before
     return f"{on_loop / count * 1e6:.0f} + {others / count * 1e6:.0f} µs"
 

@@ -1,5 +1,6 @@
 """What a span says, and whose child it is."""
 
+import asyncio
 import os
 
 import pytest
@@ -44,9 +45,8 @@ def send():
             telemetry = telemetry_for(**{k: str(v) for k, v in (collector.env | variables).items()})
             record = Record(time="", **ANSWERED | (fields or {}))
             ids = telemetry.span_ids(headers, record)
-            sink = telemetry.sinks[-1]
-            sink.export(Finished(record, STARTED_NS, URL("https://llm.example"), ids))
-            sink.flush(10)
+            telemetry.sinks[-1](Finished(record, STARTED_NS, URL("https://llm.example"), ids))
+            asyncio.run(telemetry.flush(10))
             return collector.spans(1)[0]
 
     return send

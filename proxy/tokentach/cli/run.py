@@ -13,7 +13,6 @@ import msgspec
 from tokentach.cli.log_flags import needing_libraries
 from tokentach.cli.options import config_from_options, config_options
 from tokentach.diagnostics import log
-from tokentach.export.sink import Finished
 from tokentach.observe.tokenizer import load_counter
 from tokentach.record import Record
 from tokentach.run.base_urls import BaseUrls
@@ -28,17 +27,6 @@ Examples:
   tokentach run --provider openai -- python agent.py
   OPENAI_BASE_URL=http://localhost:8000/v1 tokentach run -- python agent.py
 """
-
-
-class _Calls(list[Record]):
-    """A sink that keeps the calls to models."""
-
-    def export(self, finished: Finished) -> None:
-        if finished.record.operation != "other":
-            self.append(finished.record)
-
-    def flush(self, seconds: float) -> None:
-        pass
 
 
 @click.command(
@@ -72,8 +60,9 @@ def run(providers: tuple[str, ...], command: tuple[str, ...], **options: Any) ->
 
     async def main() -> None:
         log.setLevel(logging.WARNING)
-        service, calls = Service(urls.config, load_counter() if config.settings.tokenizer else None), _Calls()
-        service.telemetry.sinks.append(calls)
+        service = Service(urls.config, load_counter() if config.settings.tokenizer else None)
+        records: list[Record] = []
+        service.telemetry.sinks.append(lambda finished: records.append(finished.record))
         settle_memory()
         await service.start()
         proxy_url = config.traffic_url(service.address)
@@ -85,7 +74,7 @@ def run(providers: tuple[str, ...], command: tuple[str, ...], **options: Any) ->
         try:
             await service.stop()
             with suppress(OSError):  # as when nobody reads standard error any more
-                _print_summary(calls)
+                _print_summary([record for record in records if record.operation != "other"])
         except Exception as error:
             click.echo(f"tokentach: no summary: {error}", err=True)
         finally:

@@ -9,7 +9,6 @@ import click
 
 from tokentach.demo.traffic import Traffic
 from tokentach.export.metrics.catalogue import OUTPUT_TOKENS, OVERDUE
-from tokentach.export.sink import Finished
 from tokentach.record import Record
 from tokentach.serve.service import Service
 
@@ -22,21 +21,10 @@ _HEADING: Final = _ROW.format(
 )
 
 
-class _RecentRecords:
-    def __init__(self) -> None:
-        self.records: list[Record] = []
-
-    def export(self, finished: Finished) -> None:
-        self.records.append(finished.record)
-
-    def flush(self, seconds: float) -> None:
-        pass
-
-
 async def show(service: Service, traffic: Traffic, *, to_stderr: bool) -> None:
-    recent = _RecentRecords()
-    service.telemetry.sinks.append(recent)
-    records = recent.records
+    records: list[Record] = []
+    service.telemetry.sinks.append(lambda finished: records.append(finished.record))
+    store = service.telemetry.metrics.store
     began = counted_at = perf_counter()
     counted = 0.0
     rows = 0
@@ -44,12 +32,12 @@ async def show(service: Service, traffic: Traffic, *, to_stderr: bool) -> None:
         if rows % _ROWS_PER_HEADING == 0:
             click.secho(f"\n{_HEADING}   (simulated)", bold=True, err=to_stderr)
         await asyncio.sleep(_ROW_S)
-        now, tokens = perf_counter(), _output_tokens(service)
+        now, tokens = perf_counter(), store.total(OUTPUT_TOKENS)
         row = _ROW.format(
             f"{now - began:.0f} s",
             "#" * max(round(traffic.busyness * _BAR_WIDTH), 1),
             service.relay.in_flight,
-            round(service.telemetry.metrics.store.total(OVERDUE)),
+            round(store.total(OVERDUE)),
             _median([record.ttft_s for record in records], "{:.2f} s"),
             _median([record.output_tps for record in records], "{:.0f} tokens/s"),
             f"{(tokens - counted) / (now - counted_at):.0f} tokens/s",
@@ -57,10 +45,6 @@ async def show(service: Service, traffic: Traffic, *, to_stderr: bool) -> None:
         click.echo(row, err=to_stderr)
         records.clear()
         counted, counted_at, rows = tokens, now, rows + 1
-
-
-def _output_tokens(service: Service) -> float:
-    return service.telemetry.metrics.store.total(OUTPUT_TOKENS)
 
 
 def _median(values: list[float | None], form: str) -> str:

@@ -1,6 +1,6 @@
-"""The one interface of every exporter."""
+"""What every sink is given."""
 
-from typing import Protocol
+from collections.abc import Callable
 
 from msgspec import Struct
 from yarl import URL
@@ -34,11 +34,6 @@ class Finished(Struct, frozen=True):
         return self.started_ns + round((self.record.duration_s or 0) * 1e9)
 
 
-class Sink(Protocol):
-    """A sink changes nothing in what it is given, and does not depend on any other having run."""
-
-    def export(self, finished: Finished) -> None:
-        """Runs on the event loop, so it must not block."""
-
-    def flush(self, seconds: float) -> None:
-        """Sends what is queued, giving up after `seconds`. Runs once, at exit, on a thread."""
+# A sink runs on the event loop, so it must not block. It changes nothing in what it is given, and does not
+# depend on any other having run.
+Sink = Callable[[Finished], None]

@@ -2,17 +2,20 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from tokentach.config.load import Config
-from tokentach.export.metrics import Metrics
+from tokentach.config.otlp import Logs, Traces
+from tokentach.export.metrics import Loss, Metrics
 from tokentach.export.metrics.deferred import DeferredSinks
+from tokentach.export.otel.batch_queue import BatchQueue
+from tokentach.export.otel.exporter import Exporter
 from tokentach.export.otel.gen_ai_metrics import GenAiMetrics
 from tokentach.export.request_log import RequestLog
-from tokentach.export.sink import Sink, SpanIds
+from tokentach.export.sink import Finished, Sink, SpanIds
 from tokentach.export.traceparent import sampled_caller
 from tokentach.record import Record
 
@@ -34,16 +37,21 @@ class Telemetry:
             counting.append(
                 GenAiMetrics(self.metrics.series_of, exponential=exponential, earlier_names=earlier_names)
             )
-        deferred = DeferredSinks(counting, partial(self.metrics.count_error, "export"))
-        self._stores = [sink.store for sink in counting]
+        deferred = DeferredSinks(
+            [each.export for each in counting], partial(self.metrics.count_error, "export")
+        )
+        self._stores = [each.store for each in counting]
         for store in self._stores:
             store.before_reading.append(deferred.drain)
-        self.sinks: list[Sink] = [deferred]
+        self.sinks: list[Sink] = [deferred.export]
+        # Each sends what is queued, and gives up after the seconds that it is given.
+        self._flushes: list[Callable[[float], None]] = []
 
         self._log = None
         if settings.request_log != "off":
             self._log = RequestLog(settings.request_log, partial(self.metrics.count_dropped, "log_line"))
-            self.sinks.append(self._log)
+            self.sinks.append(self._log.export)
+            self._flushes.append(self._log.flush)
 
         self._trace_context: TraceContext | None = None
         self._pusher: MetricPusher | None = None
@@ -53,18 +61,30 @@ class Telemetry:
     def _add_otlp(self, config: Config) -> None:
         """The SDK is imported only here, so that those who send nothing do not pay for it in memory."""
         with _otel_variables_hidden():
-            from tokentach.export.otel.logs import LogSink
+            from tokentach.export.otel.logs import as_log
             from tokentach.export.otel.metric_push import MetricPusher
             from tokentach.export.otel.resource import describe_proxy
-            from tokentach.export.otel.spans import SpanSink
+            from tokentach.export.otel.spans import as_span
             from tokentach.export.otel.trace_context import TraceContext
+
+        def queue(options: Traces | Logs, convert: Callable[[Finished], object], loss: Loss) -> Sink:
+            """Records are converted on the queue's thread, where a tracer would work on the event loop."""
+            exporter = Exporter(options.destination)
+
+            def send(batch: list[Finished]) -> int:
+                return exporter.send(list(map(convert, batch)), len(batch))
+
+            batches = BatchQueue(options.batching, send, partial(dropped, loss))
+            self._flushes.append(batches.flush)
+            return batches.put
 
         otlp, resource, dropped = config.otlp, describe_proxy(config), self.metrics.count_dropped
         self._trace_context = TraceContext(otlp)
         if otlp.traces:
-            self.sinks.append(SpanSink(otlp.traces, resource, partial(dropped, "span")))
+            put = queue(otlp.traces, partial(as_span, resource=resource, limits=otlp.traces.limits), "span")
+            self.sinks.append(lambda finished: put(finished) if finished.span else None)
         if otlp.logs:
-            self.sinks.append(LogSink(otlp.logs, resource, partial(dropped, "log_record")))
+            self.sinks.append(queue(otlp.logs, partial(as_log, resource=resource), "log_record"))
         if otlp.metrics:
             self._pusher = MetricPusher(otlp.metrics, self._stores, resource, partial(dropped, "metric_push"))
 
@@ -85,7 +105,7 @@ class Telemetry:
             self._log.reopen()
 
     async def flush(self, seconds: float) -> None:
-        flushes = [asyncio.to_thread(sink.flush, seconds) for sink in self.sinks]
+        flushes = [asyncio.to_thread(flush, seconds) for flush in self._flushes]
         if self._pusher:
             flushes.append(self._pusher.finish(seconds))
         await asyncio.gather(*flushes)

@@ -179,7 +179,7 @@ class Recorder:
         )
         for sink in self._telemetry.sinks:
             try:
-                sink.export(finished)
+                sink(finished)
             except Exception as error:
                 self._report("export", error)
 

@@ -20,9 +20,6 @@ class FinalScrape:
         self._finished += 1
         self._all_scraped.clear()
 
-    def flush(self, seconds: float) -> None:
-        """Nothing is queued."""
-
     @contextmanager
     def scraping(self) -> Iterator[None]:
         """A scrape does not count if it fails, or if a request ends meanwhile and may be missing from it."""

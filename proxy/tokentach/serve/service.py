@@ -40,7 +40,7 @@ class Service:
         self._config = config
         self.telemetry = Telemetry(config)
         self._final_scrape = FinalScrape()
-        self.telemetry.sinks.append(self._final_scrape)
+        self.telemetry.sinks.append(self._final_scrape.export)
         metrics = self.telemetry.metrics
         report = partial(report_fault, metrics.count_error)
 

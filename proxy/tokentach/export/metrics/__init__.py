@@ -160,9 +160,6 @@ class Metrics:
     def export(self, finished: Finished) -> None:
         self.add_record(finished.record, finished.gaps, finished.tokens_counted_live, finished.ended_ns / 1e9)
 
-    def flush(self, seconds: float) -> None:
-        pass
-
     def add_record(
         self,
         record: Record,

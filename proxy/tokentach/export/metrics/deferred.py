@@ -33,10 +33,7 @@ class DeferredSinks:
         for sink in self._sinks:
             for finished in waiting:
                 try:
-                    sink.export(finished)
+                    sink(finished)
                 except Exception as error:
                     self._on_error()
                     log.warning("Exporting failed (%s). Traffic is not affected.", describe(error))
-
-    def flush(self, seconds: float) -> None:
-        """Nothing to do: the last push reads the stores, which drains."""

@@ -113,9 +113,6 @@ class GenAiMetrics:
             for histogram in (_PER_CHUNK, _EARLIER_PER_CHUNK) if self._earlier_names else (_PER_CHUNK,):
                 scope.series(histogram).add(finished.gaps.counts, finished.gaps.total)
 
-    def flush(self, seconds: float) -> None:
-        pass
-
     def _scope(self, record: Record, upstream: URL | None) -> Scope:
         series = self._series_of(record)
         model, response_model = series.labels["model"], series.response_model(record)

@@ -1,39 +1,17 @@
 """Records as OTLP logs. The body is the request log's line, so `report` reads what a log store gives back."""
 
-from collections.abc import Callable
-
 import msgspec
 from opentelemetry.logs import LogRecord, SeverityNumber
 from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
-from tokentach.config.otlp import Logs
-from tokentach.export.otel.batch_queue import BatchQueue
-from tokentach.export.otel.exporter import Exporter
 from tokentach.export.otel.resource import SCOPE
 from tokentach.export.otel.trace_context import span_context
 from tokentach.export.sink import Finished
 
 
-class LogSink:
-    def __init__(self, logs: Logs, resource: Resource, on_lost: Callable[[int], None]) -> None:
-        self._resource = resource
-        self._exporter = Exporter(logs.destination)
-        self._queue = BatchQueue(logs.batching, self._send, on_lost)
-
-    def export(self, finished: Finished) -> None:
-        self._queue.put(finished)
-
-    def flush(self, seconds: float) -> None:
-        self._queue.flush(seconds)
-
-    def _send(self, batch: list[Finished]) -> int:
-        records = [ReadableLogRecord(_log_record(finished), self._resource, SCOPE) for finished in batch]
-        return self._exporter.send(records, len(batch))
-
-
-def _log_record(finished: Finished) -> LogRecord:
+def as_log(finished: Finished, resource: Resource) -> ReadableLogRecord:
     record, ids = finished.record, finished.span
     severity = SeverityNumber.WARN if record.failure_reason else SeverityNumber.INFO
     searchable = {
@@ -41,7 +19,7 @@ def _log_record(finished: Finished) -> LogRecord:
         "tokentach.route": record.route,
         "tokentach.outcome": record.outcome,
     } | {f"tokentach.labels.{name}": value for name, value in record.labels.items()}
-    return LogRecord(
+    entry = LogRecord(
         # Stamped with the end, since log stores refuse entries that are much older than the newest.
         timestamp=finished.ended_ns,
         observed_timestamp=finished.ended_ns,
@@ -52,3 +30,4 @@ def _log_record(finished: Finished) -> LogRecord:
         attributes={key: value for key, value in searchable.items() if value is not None},
         event_name="tokentach.request",
     )
+    return ReadableLogRecord(entry, resource, SCOPE)
