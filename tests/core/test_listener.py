@@ -5,13 +5,13 @@ from contextlib import ExitStack
 import pytest
 
 from tokentach.config.address import Address
-from tokentach.serve.listener import listen
+from tokentach.serve.listener import Listener
 
 uvloop = pytest.importorskip("uvloop")
 
 
 @pytest.mark.parametrize("run", [uvloop.run, asyncio.run], ids=["uvloop", "asyncio"])
-def test_a_burst_of_connections_is_accepted_in_a_few_turns_and_closing_frees_the_port(run):
+def test_a_burst_of_connections_is_accepted_in_a_few_iterations_and_closing_frees_the_port(run):
     accepted = []
 
     class Counted(asyncio.Protocol):
@@ -20,7 +20,7 @@ def test_a_burst_of_connections_is_accepted_in_a_few_turns_and_closing_frees_the
             transport.close()
 
     async def burst():
-        listener = await listen(Counted, Address("127.0.0.1", 0), "listen")
+        listener = Listener(Counted, Address("127.0.0.1", 0), "listen")
         where = ("127.0.0.1", listener.address.port)
         with ExitStack() as clients:
             for _ in range(64):

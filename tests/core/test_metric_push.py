@@ -129,7 +129,7 @@ def test_a_push_has_one_time_and_a_new_series_starts_at_the_push_before(temporal
 
 def test_prometheus_would_rename_nothing_that_is_pushed():
     """Its OTLP receiver appends a unit, merges underscores, and moves a counter's `total` to the end."""
-    for metric in (*catalogue.METRICS, *PROCESS_METRICS):
+    for metric in (*catalogue.METRICS, *PROCESS_METRICS.values()):
         assert metric.unit == ""
         assert all(re.fullmatch("[a-z]+(_[a-z]+)*", name) for name in (metric.name, *metric.labels))
         if metric.type == "counter":

@@ -19,6 +19,7 @@ from tokentach.config.schema import LabelSettings, MetricsSettings
 from tokentach.export.metrics import Metrics
 from tokentach.export.metrics.catalogue import METRICS, PREFIX
 from tokentach.export.metrics.declaration import Level
+from tokentach.export.metrics.scrape import exposition
 from tokentach.export.request_log import readable_line
 from tokentach.measure.gaps import Gaps
 from tokentach.record import Record, prompt_size
@@ -52,7 +53,7 @@ def waiting(**fields):
 
 
 def samples(metrics):
-    scrape = b"".join(metrics.scrape.exposition(openmetrics=False)).decode()
+    scrape = b"".join(exposition(metrics.store, openmetrics=False)).decode()
     return [each for family in text_parser.text_string_to_metric_families(scrape) for each in family.samples]
 
 
@@ -111,7 +112,7 @@ def test_prometheus_client_reads_the_same_from_both_formats():
     metrics = Metrics(MetricsSettings())
     for ttft in (0, 0.1, 0.11, 5000):
         metrics.add_record(record(provider='a "b" \\c', ttft_s=ttft, output_tps=40, trace_id="ab" * 16))
-    scrape = b"".join(metrics.scrape.exposition(openmetrics=True)).decode()
+    scrape = b"".join(exposition(metrics.store, openmetrics=True)).decode()
     families = openmetrics_parser.text_string_to_metric_families(scrape)
     rich = [sample for family in families for sample in family.samples if "tokentach" in sample.name]
     plain = [sample for sample in samples(metrics) if "tokentach" in sample.name]
@@ -185,7 +186,7 @@ def test_the_golden_scrape():
         waiting(unanswered=True, duration_s=60, objective_met=False, speed_skipped="incomplete")
     )
     metrics.observe_lag(0.002, 0.1)
-    lines = b"".join(metrics.scrape.exposition(openmetrics=False)).decode().splitlines(keepends=True)
+    lines = b"".join(exposition(metrics.store, openmetrics=False)).decode().splitlines(keepends=True)
     varying = re.compile(r"process_|^tokentach_(start_time|build_info)")
     assert_current(GOLDEN_SCRAPE, "".join(line for line in lines if not varying.search(line)))
 
@@ -258,7 +259,7 @@ def test_a_rate_limit_is_the_latest_reading_until_it_is_stale(monkeypatch):
     metrics.add_record(record(rate_limit_remaining={"tokens": 0.9}, duration_s=90))  # its head came earlier
     assert total(metrics, "rate_limit_remaining_ratio", model="m", limit="tokens") == 0.1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert b"rate_limit_remaining" not in b"".join(metrics.scrape.exposition(openmetrics=False))
+    assert b"rate_limit_remaining" not in b"".join(exposition(metrics.store, openmetrics=False))
 
 
 def test_the_users_labels_are_capped_singly_and_together():

@@ -18,8 +18,9 @@ from tokentach.kubernetes.settings import SETTINGS, apply_settings
 from tokentach.kubernetes.webhook.admission import check_defaults
 from tokentach.kubernetes.webhook.certificate import Certificate, FileCertificate
 from tokentach.kubernetes.webhook.generated_certificate import GeneratedCertificate
-from tokentach.kubernetes.webhook.server import WebhookMetrics, admin_server, admission_server
-from tokentach.serve.listener import listen
+from tokentach.kubernetes.webhook.server import WebhookMetrics, admission_server
+from tokentach.serve.admin import admin_server
+from tokentach.serve.listener import Listener
 from tokentach.serve.runtime import run_until_signalled, settle_memory
 
 # Only whoever owns a pod knows these. A default provider would take the traffic of a private server.
@@ -101,10 +102,10 @@ def webhook(
     async def main(stop: asyncio.Event) -> None:
         metrics = WebhookMetrics()
         server = admission_server(defaults, metrics, stop.is_set)
-        admin = admin_server(metrics, lambda: certificate.is_usable and not stop.is_set())
+        admin = admin_server(metrics.scrape, lambda: certificate.is_usable and not stop.is_set())
         settle_memory()
-        listener = await listen(server, addresses[0], "listen", certificate.context)
-        admin_listener = await listen(admin, addresses[1], "admin_listen")
+        listener = Listener(server, addresses[0], "listen", certificate.context)
+        admin_listener = Listener(admin, addresses[1], "admin_listen")
         refreshing = asyncio.create_task(_keep_fresh(certificate, metrics))
         urls = listener.address.url("https"), admin_listener.address.url()
         log.info("tokentach %s\n  Webhook  %s/mutate\n  Metrics  %s/metrics", __version__, *urls)

@@ -25,20 +25,22 @@ class Listener:
 
     def __init__(
         self,
-        bound: socket.socket,
-        address: Address,
         protocol: Callable[[], asyncio.BaseProtocol],
-        tls: ssl.SSLContext | None,
-        has_room: Callable[[int], bool],
+        address: Address,
+        key: str,
+        tls: ssl.SSLContext | None = None,
+        *,
+        has_room: Callable[[int], bool] = lambda accepted: True,
     ) -> None:
-        self.address = address
-        self.socket = bound
+        """`key` is the address's setting. `has_room` is told how many connections are starting."""
+        self.socket = _bind(address, key)
+        self.address = Address(address.host, self.socket.getsockname()[1])
         self._protocol = protocol
         self._tls = tls
         self._has_room = has_room
         self._loop = asyncio.get_running_loop()
         self._starting: set[asyncio.Task[object]] = set()
-        bound.setblocking(False)
+        self.socket.setblocking(False)
         self._resume()
 
     def close(self) -> None:
@@ -80,19 +82,6 @@ class Listener:
             await self._loop.connect_accepted_socket(self._protocol, connection, ssl=self._tls)
         except OSError:  # the client left, or its TLS handshake failed
             connection.close()
-
-
-async def listen(
-    protocol: Callable[[], asyncio.BaseProtocol],
-    address: Address,
-    key: str,
-    tls: ssl.SSLContext | None = None,
-    *,
-    has_room: Callable[[int], bool] = lambda accepted: True,
-) -> Listener:
-    """`key` is the setting that gave the address. `has_room` is told how many connections are starting."""
-    bound = _bind(address, key)
-    return Listener(bound, Address(address.host, bound.getsockname()[1]), protocol, tls, has_room)
 
 
 def _bind(address: Address, key: str) -> socket.socket:

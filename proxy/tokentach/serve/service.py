@@ -25,10 +25,10 @@ from tokentach.relay.sockets import bound_client_buffers
 from tokentach.resources.capacity import plan_capacity
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.serve.admin import admin_server
-from tokentach.serve.final_scrape import FinalScrape
-from tokentach.serve.listener import listen
+from tokentach.serve.listener import Listener
 from tokentach.serve.memory import MemoryGuard, container_limit
 from tokentach.serve.runtime import descriptor_limit
+from tokentach.serve.scrapes import Scrapes
 
 _POLL_S: Final = 0.01
 _SHORTEST_FLUSH_S: Final = 0.2
@@ -39,9 +39,9 @@ class Service:
         limits = config.settings.limits
         self._config = config
         self.telemetry = Telemetry(config)
-        self._final_scrape = FinalScrape()
-        self.telemetry.sinks.append(self._final_scrape.export)
         metrics = self.telemetry.metrics
+        self._scrapes = Scrapes(metrics.store)
+        self.telemetry.sinks.append(self._scrapes.note_finished)
         report = partial(report_fault, metrics.count_error)
 
         self.descriptor_limit = descriptor_limit()
@@ -67,16 +67,16 @@ class Service:
         config, relay = self._config, self.relay
         self._lag.start()
         self._memory.start()
-        self._traffic = await listen(relay.new_connection, config.listen, "listen", has_room=relay.has_room)
+        self._traffic = Listener(relay.new_connection, config.listen, "listen", has_room=relay.has_room)
         bound_client_buffers(self._traffic.socket)
-        admin = admin_server(self.telemetry.metrics.scrape, self._final_scrape, lambda: not relay.closing)
-        self._admin = [await listen(admin, config.admin_listen, "admin_listen")]
+        admin = admin_server(self._scrapes.answer, lambda: not relay.closing)
+        self._admin = [Listener(admin, config.admin_listen, "admin_listen")]
         self.address, self.admin_address = self._traffic.address, self._admin[0].address
         if _is_one_outside_address(self.admin_address):
             # A service mesh that merges metrics fetches them from localhost.
             with suppress(UserError):
                 loopback = Address("127.0.0.1", self.admin_address.port)
-                self._admin.append(await listen(admin, loopback, "admin_listen"))
+                self._admin.append(Listener(admin, loopback, "admin_listen"))
         self.telemetry.start()
 
     def reconfigure(self, config: Config) -> None:
@@ -99,7 +99,7 @@ class Service:
             await asyncio.sleep(_POLL_S)
         self._tokenizer.stop_waiting()
         await self.telemetry.flush(max(deadline - perf_counter(), _SHORTEST_FLUSH_S))
-        await self._final_scrape.wait(scrape_deadline - perf_counter())
+        await self._scrapes.wait_for_last(scrape_deadline - perf_counter())
         self._lag.stop()
         self._memory.stop()
         for listener in self._admin:

@@ -20,7 +20,6 @@ from tokentach.export.metrics.labels import (
 )
 from tokentach.export.metrics.model_series import FLAG, ModelSeries
 from tokentach.export.metrics.process import PROCESS_METRICS, sample_own_usage, sample_process
-from tokentach.export.metrics.scrape import Scrape
 from tokentach.export.metrics.store import Number, Scope, Store
 from tokentach.export.sink import Finished
 from tokentach.measure.gaps import Gaps
@@ -46,8 +45,7 @@ class Metrics:
         *,
         exponential: bool = False,
     ) -> None:
-        self.store = Store((*catalogue.METRICS, *PROCESS_METRICS), settings, exponential=exponential)
-        self.scrape = Scrape(self.store)
+        self.store = Store((*catalogue.METRICS, *PROCESS_METRICS.values()), settings, exponential=exponential)
         self._model_limit = ModelLimit(settings.max_models)
         self._label_limit = UserLabelLimit(labels or {}, settings.max_label_sets)
         self._statuses = CardinalityLimit(_MAX_STATUSES)

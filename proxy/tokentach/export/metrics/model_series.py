@@ -18,34 +18,34 @@ class ModelSeries:
 
     def __init__(self, scope: Scope) -> None:
         self.labels = scope.labels
-        self._series = scope.series
+        self.series = scope.series
         self._response_models = CardinalityLimit(_RESPONSE_MODELS_PER_MODEL)
         self._overshoot = 0
 
     def start_at_zero(self) -> None:
         """Prometheus misses the first rise of a series that it never saw at zero, as with a rare event."""
-        self._series(catalogue.OVERDUE)
-        self._series(catalogue.STALLED)
+        self.series(catalogue.OVERDUE)
+        self.series(catalogue.STALLED)
         for flag in FLAG.values():
-            self._series(catalogue.OBJECTIVE, met=flag)
-            self._series(catalogue.COST_REQUESTS, priced=flag)
-            self._series(catalogue.UNANSWERED_WAIT, stream=flag)
+            self.series(catalogue.OBJECTIVE, met=flag)
+            self.series(catalogue.COST_REQUESTS, priced=flag)
+            self.series(catalogue.UNANSWERED_WAIT, stream=flag)
         for reason in get_args(SkipReason):
-            self._series(catalogue.SPEED_SKIPPED, reason=reason)
+            self.series(catalogue.SPEED_SKIPPED, reason=reason)
         for reason in FAILURE_REASONS:
-            self._series(catalogue.FAILED, reason=reason)
+            self.series(catalogue.FAILED, reason=reason)
 
     def add_overdue(self, change: int) -> None:
-        self._series(catalogue.OVERDUE).value += change
+        self.series(catalogue.OVERDUE).value += change
 
     def add_stalled(self, change: int) -> None:
-        self._series(catalogue.STALLED).value += change
+        self.series(catalogue.STALLED).value += change
 
     def add_output_tokens(self, tokens: int) -> None:
         """A counter cannot fall, so a negative correction is taken off the tokens that follow."""
         tokens -= self._overshoot
         self._overshoot = max(-tokens, 0)
-        self._series(catalogue.OUTPUT_TOKENS).value += max(tokens, 0)
+        self.series(catalogue.OUTPUT_TOKENS).value += max(tokens, 0)
 
     def response_model(self, record: Record) -> str:
         name = clean_label(record.response_model)
@@ -54,7 +54,7 @@ class ModelSeries:
     def add_record(
         self, record: Record, status: str, gaps: Gaps | None, tokens_counted_live: int, ended_at: float
     ) -> None:
-        self._series(
+        self.series(
             catalogue.REQUESTS,
             operation=record.operation,
             outcome=record.outcome,
@@ -68,21 +68,21 @@ class ModelSeries:
         self._count_tokens(record, tokens_counted_live)
         self._observe_times(record, (record.trace_id, ended_at) if record.trace_id else None)
         if gaps is not None and gaps.total:
-            self._series(catalogue.INTER_CHUNK).add(gaps.counts, gaps.total)
+            self.series(catalogue.INTER_CHUNK).add(gaps.counts, gaps.total)
 
     def _count_verdicts(self, record: Record) -> None:
         if reason := record.failure_reason:
-            self._series(catalogue.FAILED, reason=reason).value += 1
+            self.series(catalogue.FAILED, reason=reason).value += 1
         if record.speed_skipped is not None:
-            self._series(catalogue.SPEED_SKIPPED, reason=record.speed_skipped).value += 1
+            self.series(catalogue.SPEED_SKIPPED, reason=record.speed_skipped).value += 1
         if record.objective_met is not None:
-            self._series(catalogue.OBJECTIVE, met=FLAG[record.objective_met]).value += 1
+            self.series(catalogue.OBJECTIVE, met=FLAG[record.objective_met]).value += 1
 
     def _count_tokens(self, record: Record, tokens_counted_live: int) -> None:
         if record.output_tokens is not None or tokens_counted_live:
             self.add_output_tokens((record.output_tokens or 0) - tokens_counted_live)
         if record.cost is not None or 0 < (record.status or 0) < 300:
-            self._series(catalogue.COST_REQUESTS, priced=FLAG[record.cost is not None]).value += 1
+            self.series(catalogue.COST_REQUESTS, priced=FLAG[record.cost is not None]).value += 1
         for counter, amount in (
             (catalogue.INPUT_TOKENS, record.input_tokens),
             (catalogue.CACHED_INPUT_TOKENS, record.cached_input_tokens),
@@ -90,10 +90,10 @@ class ModelSeries:
             (catalogue.COST, record.cost),
         ):
             if amount is not None:
-                self._series(counter).value += amount
+                self.series(counter).value += amount
 
     def _observe_times(self, record: Record, trace: Trace | None) -> None:
-        series = self._series
+        series = self.series
         if record.ttft_s is not None:
             size = prompt_size(record.input_tokens)
             series(catalogue.TTFT, prompt_size=size).observe(record.ttft_s, trace)

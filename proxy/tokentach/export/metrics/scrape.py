@@ -9,41 +9,35 @@ from functools import cache
 from itertools import accumulate
 from typing import Final
 
+from prometheus_client.utils import floatToGoString
+
 from tokentach.export.metrics.declaration import Counter, Metric
-from tokentach.export.metrics.store import Distribution, Number, Store
+from tokentach.export.metrics.store import Distribution, Number, Series, Store
 
 _ESCAPES: Final = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-class Scrape:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def exposition(self, *, openmetrics: bool) -> Iterator[bytes]:
-        self._store.refresh()
-        for metric in self._store.metrics:
-            found = self._store.read(metric)
-            if found or not metric.optional:
-                yield _heading(metric, openmetrics).encode()
-            for series in found:
-                if isinstance(series, Number):
-                    yield _number(metric.name, series).encode()
-                else:
-                    yield _distribution(metric.name, series, with_exemplars=openmetrics).encode()
-        if openmetrics:
-            yield b"# EOF\n"
-
-
-def _family_name(metric: Metric) -> str:
-    return metric.name.removesuffix("_total") if isinstance(metric, Counter) else metric.name
+def exposition(store: Store, *, openmetrics: bool) -> Iterator[bytes]:
+    store.refresh()
+    for metric in store.metrics:
+        found = store.read(metric)
+        if found or not metric.optional:
+            yield _heading(metric, openmetrics).encode()
+        for series in found:
+            if isinstance(series, Number):
+                yield _number(metric.name, series).encode()
+            else:
+                yield _distribution(metric.name, series, with_exemplars=openmetrics).encode()
+    if openmetrics:
+        yield b"# EOF\n"
 
 
 def _heading(metric: Metric, openmetrics: bool) -> str:
-    name = _family_name(metric) if openmetrics else metric.name
+    name = metric.name.removesuffix("_total") if openmetrics and isinstance(metric, Counter) else metric.name
     return f"# HELP {name} {metric.help}\n# TYPE {name} {metric.type}\n"
 
 
-def _pairs(series: Number | Distribution) -> list[str]:
+def _pairs(series: Series) -> list[str]:
     return [f'{name}="{value.translate(_ESCAPES)}"' for name, value in series.labels.items()]
 
 
@@ -70,10 +64,4 @@ def _distribution(name: str, series: Distribution, *, with_exemplars: bool) -> s
 @cache
 def _bound_texts(bounds: Sequence[float]) -> list[str]:
     """As Go writes them, which is with an exponent from a million on. `le` is compared as text."""
-    texts = (repr(float(bound)) if bound < 1e6 else _with_exponent(bound) for bound in bounds)
-    return [*texts, "+Inf"]
-
-
-def _with_exponent(bound: float) -> str:
-    mantissa, _, exponent = f"{bound:.14e}".partition("e")
-    return f"{mantissa.rstrip('0').rstrip('.')}e{exponent}"
+    return [*map(floatToGoString, bounds), "+Inf"]

@@ -7,7 +7,8 @@ of the list, and sees each series whole.
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from math import ceil, log2
+from dataclasses import dataclass
+from math import ceil, inf, log2
 from operator import add
 from typing import Any, Final, overload
 
@@ -21,31 +22,22 @@ Trace = tuple[str, float]  # a trace id, and the Unix time at which its request 
 EXPONENTIAL_SCALE: Final = 3
 
 
-class Series:
-    __slots__ = ("labels",)
-
-    def __init__(self, labels: Labels) -> None:
-        self.labels = labels
-
-
-class Number(Series):
+@dataclass(slots=True, eq=False)
+class Number:
     """A series of a counter or a gauge."""
 
-    __slots__ = ("read_at", "value")
-
-    def __init__(self, labels: Labels) -> None:
-        super().__init__(labels)
-        self.value = 0.0
-        self.read_at = float("-inf")  # a Unix time; kept only for gauges that go stale
+    labels: Labels
+    value: float = 0.0
+    read_at: float = -inf  # a Unix time; kept only for gauges that go stale
 
 
-class Distribution(Series):
+class Distribution:
     """A series of a histogram. `counts` has an entry for each bound, and a last one for all above them."""
 
-    __slots__ = ("bounds", "counts", "exemplars", "exponential_counts", "total")
+    __slots__ = ("bounds", "counts", "exemplars", "exponential_counts", "labels", "total")
 
     def __init__(self, labels: Labels, bounds: Sequence[float], *, exponential: bool) -> None:
-        super().__init__(labels)
+        self.labels = labels
         self.bounds = bounds
         self.counts = [0] * (len(bounds) + 1)
         self.total = 0.0
@@ -65,6 +57,9 @@ class Distribution(Series):
     def add(self, counts: Sequence[int], total: float) -> None:
         self.counts = list(map(add, self.counts, counts))
         self.total += total
+
+
+Series = Number | Distribution
 
 
 class Store:
@@ -99,7 +94,7 @@ class Store:
     @overload
     def read(self, metric: Counter | Gauge) -> list[Number]: ...
     @overload
-    def read(self, metric: Metric) -> list[Number | Distribution]: ...
+    def read(self, metric: Metric) -> list[Series]: ...
     def read(self, metric: Metric) -> list[Any]:
         """The metric's series, without those that are stale."""
         found: list[Any] = list(self._series[metric].values())

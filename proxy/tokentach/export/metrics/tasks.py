@@ -5,7 +5,6 @@ from typing import Final
 from tokentach.export.metrics import Metrics
 from tokentach.export.metrics.catalogue import CACHE_MISSED_TOKENS, TASK_DURATION, TASK_SECONDS
 from tokentach.export.metrics.model_series import ModelSeries
-from tokentach.export.metrics.store import Scope
 from tokentach.record import Record
 from tokentach.tasks.call import Call
 from tokentach.tasks.linker import Linker
@@ -20,7 +19,7 @@ class TaskMetrics:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._linker = Linker(self._count, _CAPACITY)
-        self._scopes: dict[ModelSeries, Scope] = {}
+        self._started: set[ModelSeries] = set()
         self._with_cache_counts: set[ModelSeries] = set()
         self._saw_a_stray_at = float("-inf")
 
@@ -33,7 +32,7 @@ class TaskMetrics:
             self._saw_a_stray_at = step.start
         if record.outcome == "ok":
             model = self._metrics.series_of(record)
-            series = self._scope(model).series
+            series = self._with_task_series(model).series
             if record.cached_input_tokens is not None and model not in self._with_cache_counts:
                 self._with_cache_counts.add(model)  # until now its misses were unknown, and not zero
                 for cause in MISS_CAUSES:
@@ -53,16 +52,16 @@ class TaskMetrics:
         if not task.is_measured or (lacks_a_call and self._saw_a_stray_at >= task.start):
             return
         model = self._metrics.series(task.provider, task.route, task.model, 200, task.labels)
-        series = self._scope(model).series
+        series = self._with_task_series(model).series
         series(TASK_DURATION).observe(task.duration_s)
         for part in PARTS:
             if seconds := getattr(task.time_s, part):
                 series(TASK_SECONDS, part=part).value += seconds
 
-    def _scope(self, model: ModelSeries) -> Scope:
-        if model not in self._scopes:
-            scope = self._scopes[model] = Scope(self._metrics.store, model.labels)
-            scope.series(TASK_DURATION)
+    def _with_task_series(self, model: ModelSeries) -> ModelSeries:
+        if model not in self._started:
+            self._started.add(model)
+            model.series(TASK_DURATION)
             for part in PARTS:
-                scope.series(TASK_SECONDS, part=part)
-        return self._scopes[model]
+                model.series(TASK_SECONDS, part=part)
+        return model

@@ -74,7 +74,7 @@ class MetricPoints:
             data = sdk.ExponentialHistogram(points, temporality)
         return sdk.Metric(metric.name, metric.help, metric.unit, data)
 
-    def _point(self, metric: Metric, series: Number | Distribution) -> sdk.DataPointT | None:
+    def _point(self, metric: Metric, series: Series) -> sdk.DataPointT | None:
         labels: dict[str, str | int] = {**series.labels, **self._target_labels}
         if "server.port" in labels:  # the store holds text, and the conventions say that this is a number
             labels["server.port"] = int(labels["server.port"])

@@ -1,4 +1,4 @@
-"""The webhook's two ports: /mutate for the API server, and metrics and probes."""
+"""The webhook's server for /mutate, and its metrics."""
 
 import base64
 from collections.abc import Callable
@@ -46,6 +46,10 @@ class WebhookMetrics:
         for result in Result:
             self.admissions.labels(result)
 
+    async def scrape(self, request: web.BaseRequest) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=generate_latest(self.registry), headers=headers)
+
 
 def admission_server(
     defaults: Options, metrics: WebhookMetrics, is_stopping: Callable[[], bool]
@@ -73,20 +77,6 @@ def admission_server(
             # The API server would keep using this connection until it broke, and then skip a pod.
             response.force_close()
         return response
-
-    return web.Server(handle, access_log=None)
-
-
-def admin_server(metrics: WebhookMetrics, is_ready: Callable[[], bool]) -> web.Server:
-    async def handle(request: web.BaseRequest) -> web.Response:
-        if request.path == "/metrics":
-            headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-            return web.Response(body=generate_latest(metrics.registry), headers=headers)
-        if request.path == "/healthz" or (request.path == "/readyz" and is_ready()):
-            return web.Response(text="ok\n")
-        if request.path == "/readyz":
-            return web.Response(status=503, text="not ready\n")
-        return web.Response(status=404, text="This port serves /metrics, /healthz and /readyz.\n")
 
     return web.Server(handle, access_log=None)
 
