@@ -1,14 +1,21 @@
 """Outcomes, and what the proxy's own delay takes out of a record."""
 
 import asyncio
+import os
+import signal
+import subprocess
+import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tokentach.measure.lag_discount import discount_lag
 from tokentach.measure.outcome import Cause, relayed_outcome
 from tokentach.record import Record
+from tokentach.resources import loop_lag
 from tokentach.resources.loop_lag import LagMonitor
+from tokentach.resources.pauses import PauseAccount
 
 
 def stream(**fields):
@@ -99,3 +106,126 @@ async def test_an_event_that_is_handled_one_turn_after_a_pause_may_date_from_it(
         await asyncio.sleep(0.001)
     monitor.stop()
     assert earliest[0] < before + 0.25 and earliest[1] < before + 0.25 < earliest[2]
+
+
+class Simulation:
+    """A monitor with a request in flight, whose clock, timer and kernel account the test moves."""
+
+    def __init__(self, monkeypatch, has_account=True):
+        self.now = self.held_s = self.due = 0.0
+        self._has_account = has_account
+        account = SimpleNamespace(open=lambda: None, so_far=self._so_far, restart=self._restart)
+        self._restarted_at = 0.0
+        monkeypatch.setattr(loop_lag, "perf_counter", lambda: self.now)
+        monkeypatch.setattr(loop_lag, "PauseAccount", lambda: account)
+        monkeypatch.setattr(loop_lag, "asyncio", SimpleNamespace(get_running_loop=lambda: self))
+        self.monitor = LagMonitor(lambda lateness, interval: None)
+        self.monitor.start()
+        self.run(0.15)
+        self.monitor.watch_closely(self.now)
+
+    def call_later(self, seconds, callback):
+        self.due, self._callback = self.now + seconds, callback
+        return SimpleNamespace(cancel=lambda: None)
+
+    def run(self, seconds, load=0.01):
+        """Returns how often the timer ran."""
+        probes = 0
+        for _ in range(round(seconds * 1000)):
+            self.now, self.held_s = self.now + 0.001, self.held_s + 0.001 * load
+            if self.now >= self.due:
+                probes += 1
+                self._callback()
+        return probes
+
+    def pause(self, seconds, in_account=True):
+        self.now, self.held_s = self.now + seconds, self.held_s + seconds * in_account
+
+    def _so_far(self, now):
+        return self.held_s if self._has_account else now - self._restarted_at
+
+    def _restart(self, now):
+        held_s, self.held_s, self._restarted_at = self._so_far(now), 0, now
+        return held_s
+
+
+@pytest.mark.parametrize(
+    ("load", "has_account", "probes"),
+    [(0.01, True, range(19, 22)), (0.6, True, range(200, 251)), (0.01, False, range(200, 251))],
+)
+def test_the_timer_runs_seldom_only_where_that_leaves_the_bound_as_tight(
+    monkeypatch, load, has_account, probes
+):
+    simulation = Simulation(monkeypatch, has_account)
+    simulation.run(0.2, load)
+    since = simulation.now
+    assert simulation.run(1, load) in probes
+    assert simulation.monitor.worst_since(since) <= 0.0061
+
+
+def test_a_request_that_finds_the_proxy_idle_starts_with_a_tight_bound_even_without_an_account(monkeypatch):
+    simulation = Simulation(monkeypatch, has_account=False)
+    since = simulation.now
+    simulation.run(0.2)
+    assert simulation.monitor.worst_since(since) <= 0.0061
+
+
+@pytest.mark.parametrize(
+    ("pause_s", "in_account"), [(0.008, True), (0.03, True), (0.3, True), (0.075, False)]
+)
+def test_a_pause_is_within_the_bound_wherever_it_falls_between_two_runs(monkeypatch, pause_s, in_account):
+    for offset_ms in range(52):
+        simulation = Simulation(monkeypatch)
+        simulation.run(0.2 + offset_ms / 1000)
+        began, monitor = simulation.now, simulation.monitor
+        simulation.pause(pause_s, in_account)
+        ended, while_it_lasts = simulation.now, monitor.worst_since(simulation.now)
+        simulation.run(0.2)
+        for bound in (while_it_lasts, monitor.worst_since(began), monitor.worst_between(ended, ended)):
+            assert pause_s - 1e-9 <= bound <= pause_s + (0.006 if in_account else 0.056)
+
+
+def test_after_a_long_pause_the_next_is_measured_exactly(monkeypatch):
+    simulation = Simulation(monkeypatch)
+    simulation.pause(0.2, in_account=False)
+    simulation.run(1)
+    began = simulation.now
+    simulation.pause(0.015, in_account=False)
+    simulation.run(0.1)
+    assert 0.015 <= simulation.monitor.worst_since(began) <= 0.021
+
+
+def compute(seconds):
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
+
+
+def be_continued(seconds):
+    time.sleep(seconds)
+    signal.raise_signal(signal.SIGCONT)
+
+
+def share_a_core(seconds):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
+        try:
+            compute(seconds)
+        finally:
+            rival.kill()
+            os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the account")
+@pytest.mark.parametrize("hold_up", [compute, share_a_core, be_continued])
+def test_the_kernel_accounts_for_a_hold_up_and_not_for_sleep(hold_up):
+    account = PauseAccount()
+    account.open()
+    account.restart(time.perf_counter())
+    hold_up(0.1)
+    assert account.restart(began := time.perf_counter()) >= 0.08  # a virtual machine's host may take the rest
+    time.sleep(0.1)
+    now = time.perf_counter()
+    assert account.so_far(now) <= now - began - 0.08
+    account.close()
