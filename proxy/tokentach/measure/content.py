@@ -77,6 +77,7 @@ class AnswerText(TokenEstimate):
 class Content:
     def __init__(self) -> None:
         self.has_unreadable_parts = False
+        self.first_event_at: float | None = None  # with content or without
         self._start_over()
 
     def _start_over(self) -> None:
@@ -102,6 +103,8 @@ class Content:
 
     def add(self, at: float, event: Event) -> None:
         """Runs for every token."""
+        if self.first_event_at is None and not self.has_unreadable_parts:
+            self.first_event_at = at
         carried_content = False
         for kind, choice, text in event:
             if kind is TEXT:

@@ -5,7 +5,7 @@ Invariants:
 - A Meter reads no clock and does no I/O. Times are seconds since the request started and never decrease.
   Events with the same time are one read, so no figure depends on how a read was split or when it was parsed.
 - Events come from one source. An HTTP body is decoded here: `begin_reply`, `feed`, `end_reply`. Any other
-  transport decodes its own, and has a Meter for each response: `begin_events`, `add_event`.
+  transport decodes its own, and has a Meter for each response: `begin_events`, `content.add`.
 - The request may be read before or after the reply, or never. Nothing that needs both is decided before
   `texts_to_count` and `fill`, which come last.
 - Nothing is raised for a bad reply. What was measured before an unreadable part stands, and whatever
@@ -29,7 +29,7 @@ from tokentach.wire.encodings import SLICE_BYTES
 from tokentach.wire.endpoints import Endpoint
 from tokentach.wire.facts import Facts
 from tokentach.wire.model_scanner import ModelScanner
-from tokentach.wire.reply import Event, Reply, ReplyReader
+from tokentach.wire.reply import Reply, ReplyReader
 from tokentach.wire.request import from_path, from_scan, read_request
 
 _MAX_NAME_CHARS: Final = 256
@@ -61,7 +61,6 @@ class Meter:
         self.prompt: TokenEstimate | None = None
         self.reply: Reply | None = None
         self._reader: ReplyReader | None = None  # the same object, where the reply is an HTTP body
-        self._first_chunk_at: float | None = None
         self._last_read_at = 0.0
 
     def read_request(self, body: bytes, content_encoding: str = "") -> None:
@@ -90,11 +89,6 @@ class Meter:
         self.reply = Reply()
         return self.reply
 
-    def add_event(self, at: float, event: Event) -> None:
-        if self._first_chunk_at is None and not self.content.has_unreadable_parts:
-            self._first_chunk_at = at
-        self.content.add(at, event)
-
     def begin_reply(self, status: int, headers: Mapping[str, str]) -> None:
         self.reply = self._reader = ReplyReader(self._endpoint, status, headers, self._max_bytes)
         self.reading = True
@@ -109,26 +103,20 @@ class Meter:
         if reader is None or not self.reading or not reads:
             return
         self._last_read_at = reads[-1][0]
-        work = 0
+        work, slices, add = 0, reader.inflater.slices, self.content.add
         try:
-            for size in self._parse(reader, reads):
-                work += size
-                if work >= SLICE_BYTES:
-                    work = 0
-                    yield
-                    if not self.reading:
-                        return
+            for at, data in reads:
+                for plain in slices(data):
+                    for event in reader.feed(plain):
+                        add(at, event)
+                    work += len(plain)
+                    if work >= SLICE_BYTES:
+                        work = 0
+                        yield
+                        if not self.reading:
+                            return
         except Unreadable:
             self.stop_reading()
-
-    def _parse(self, reader: ReplyReader, reads: list[tuple[float, bytes]]) -> Iterator[int]:
-        """Yields the size of each part that it has parsed."""
-        is_plain = reader.inflater.is_plain
-        for at, data in reads:
-            for plain in (data,) if is_plain and len(data) <= SLICE_BYTES else reader.inflater.slices(data):
-                for event in reader.feed(plain):
-                    self.add_event(at, event)
-                yield len(plain)
 
     def end_reply(self) -> None:
         """The body has ended as HTTP says it should."""
@@ -315,7 +303,7 @@ class Meter:
             record.e2e_tps = round(record.output_tokens / record.duration_s, 3)
         if not reply.stream:
             return
-        record.first_chunk_s = seconds(self._first_chunk_at)
+        record.first_chunk_s = seconds(content.first_event_at)
         record.ttft_s = record.first_output_s = seconds(content.first_at)
         if content.first_encrypted_at is not None:
             record.first_output_s = seconds(content.first_encrypted_at)

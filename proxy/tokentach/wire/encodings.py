@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Protocol
 
 import brotli
@@ -88,7 +88,7 @@ _CODECS: Final[dict[str, Callable[[], _Codec]]] = {
 
 class Inflater:
     def __init__(self, content_encoding: str, max_bytes: int) -> None:
-        self.is_plain = self._known = True
+        self._known = True
         self._codecs: list[_Codec] = []
         self._allowance = max_bytes
         if content_encoding:
@@ -96,27 +96,39 @@ class Inflater:
             codings = [name for name in names if name not in ("", "identity")]
             self._known = len(codings) <= _MAX_CODINGS and all(name in _CODECS for name in codings)
             self._codecs = [_CODECS[name]() for name in codings] if self._known else []
-            self.is_plain = not codings
 
-    def slices(self, data: bytes) -> Iterator[bytes]:
+    def slices(self, data: bytes) -> Iterable[bytes]:
+        """Nothing is inflated before it is asked for. Raises Unreadable, then or at once."""
         if not self._known:
             raise Unreadable
+        # A codec copies what follows each member, so a large input would take quadratic time.
+        parts = _cut(data)
+        for codec in self._codecs:
+            parts = self._inflated(codec, parts)
+        return parts
+
+    def _inflated(self, codec: _Codec, parts: Iterable[bytes]) -> Iterator[bytes]:
         try:
-            # A codec copies what follows each member, so a large input would take quadratic time.
-            for start in range(0, len(data), SLICE_BYTES):
-                part = data[start : start + SLICE_BYTES]
-                self._allowance += len(part) * _MAX_RATIO
-                yield from self._through(0, part)
+            for part in parts:
+                if codec is self._codecs[0]:
+                    self._allowance += len(part) * _MAX_RATIO
+                least_cost = 0
+                for plain in codec.inflate(part):
+                    self._allowance -= len(plain) if len(plain) > least_cost else least_cost
+                    if self._allowance < 0:
+                        raise Unreadable
+                    least_cost = _MEMBER_COST
+                    yield from _cut(plain)
         except (zlib.error, brotli.error, zstd.ZstdError):
             raise Unreadable from None
 
-    def _through(self, depth: int, data: bytes) -> Iterator[bytes]:
-        if depth == len(self._codecs):
-            for start in range(0, len(data), SLICE_BYTES):
-                yield data[start : start + SLICE_BYTES]
-            return
-        for count, plain in enumerate(self._codecs[depth].inflate(data)):
-            self._allowance -= max(len(plain), _MEMBER_COST if count else 0)
-            if self._allowance < 0:
-                raise Unreadable
-            yield from self._through(depth + 1, plain)
+
+def _cut(data: bytes) -> Iterable[bytes]:
+    if len(data) > SLICE_BYTES:
+        return _slices_of(data)
+    return (data,) if data else ()
+
+
+def _slices_of(data: bytes) -> Iterator[bytes]:
+    for start in range(0, len(data), SLICE_BYTES):
+        yield data[start : start + SLICE_BYTES]

@@ -42,7 +42,11 @@ Piece = tuple[PieceKind, int, str]
 
 def texts(choice: int, *candidates: tuple[PieceKind, str | None]) -> list[Piece]:
     """A piece for each candidate that has text."""
-    return [(kind, choice, text) for kind, text in candidates if text]
+    pieces = []  # a comprehension would be one more call for every token
+    for kind, text in candidates:
+        if text:
+            pieces.append((kind, choice, text))
+    return pieces
 
 
 def tool_call(choice: int, name: str | None, arguments: str | None) -> list[Piece]:

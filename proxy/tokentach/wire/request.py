@@ -1,7 +1,7 @@
 """Reads what a request asks for. One shape covers every dialect, as their field names do not clash."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -207,8 +207,9 @@ def _prompt(request: _Body, tools: tuple[Raw, ...]) -> list[str] | None:
         *(request.input_prefix, request.input_suffix),
         *(request.content, request.requests, request.instances, request.texts),
     )
+    texts: list[str] = []
     try:
-        texts = [text for part in parts if part for text in _strings(_bounded_value(part))]
+        _add_strings(map(_bounded_value, filter(None, parts)), texts)
     except (Unreadable, msgspec.DecodeError, UnicodeError, RecursionError):
         return None
     if not texts:
@@ -227,13 +228,13 @@ def _bounded_value(raw: Raw) -> Any:
     return msgspec.json.decode(raw)
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _strings(item)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if key not in _NOT_TEXT:
-                yield from _strings(item)
+def _add_strings(values: Iterable[Any], texts: list[str]) -> None:
+    for value in values:
+        if type(value) is str:
+            texts.append(value)
+        elif type(value) is list:
+            _add_strings(value, texts)
+        elif type(value) is dict:
+            for key in _NOT_TEXT.intersection(value):
+                del value[key]
+            _add_strings(value.values(), texts)

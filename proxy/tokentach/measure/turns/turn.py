@@ -44,7 +44,7 @@ class Turn:
     def add(self, at: float, event: Event) -> None:
         if self._first_event_s is None:
             self._first_event_s = at - self.zero
-        self.meter.add_event(at - self.zero, event)
+        self.meter.content.add(at - self.zero, event)
         for kind, _, _ in event:
             if kind is SERVER_TOOL:
                 self._audio.paused = True

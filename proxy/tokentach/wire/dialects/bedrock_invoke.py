@@ -77,7 +77,8 @@ _decode_reply: Final = decoder(_Reply)
 
 def read_event(payload: bytes, facts: Facts) -> list[Piece]:
     frame = _decode_frame(payload)
-    facts.note_error(frame.error)
+    if frame.error:
+        facts.note_error(frame.error)
     if not frame.chunk or not frame.chunk.reply:
         return []
     return _read(frame.chunk.reply, facts, streamed=True)
@@ -116,7 +117,7 @@ def _read(payload: bytes, facts: Facts, *, streamed: bool) -> list[Piece]:
         facts.fail(reply.fault.type.rpartition("#")[2])
     # Bedrock has more families than are known here, so any JSON without an error is a result.
     facts.has_result = True
-    if reply.images or any(result.relevance_score is not None for result in reply.results or ()):
+    if reply.images or (reply.results and any(each.relevance_score is not None for each in reply.results)):
         facts.is_generation = False  # the path could not tell, as it named the model by an ARN
     if reply.guardrail_action == "INTERVENED" and not facts.finish_reasons:
         facts.note_finish(0, "guardrail_intervened")

@@ -88,10 +88,12 @@ _decode: Final = decoder(_Reply)
 
 def read(payload: bytes, facts: Facts) -> list[Piece]:
     reply = _decode(payload)
-    facts.note_error(reply.error)
-    reply = reply.response or reply
+    if reply.response:
+        facts.note_error(reply.error)
+        reply = reply.response
     facts.identify(reply.model_version, reply.response_id)
-    facts.note_error(reply.error)
+    if reply.error:
+        facts.note_error(reply.error)
     note_usage(reply.usage_metadata or Usage(), facts)
     if reply.prompt_feedback:
         facts.note_finish(0, reply.prompt_feedback.block_reason)
@@ -129,7 +131,13 @@ def note_usage(usage: Usage, facts: Facts) -> None:
 
 
 def _tokens_of(modality: tuple[str, int], counts: list[_ByModality] | None) -> Count:
-    return sum(each.token_count or 0 for each in counts if each.modality in modality) if counts else None
+    if not counts:
+        return None
+    total = 0.0
+    for each in counts:
+        if each.modality in modality:
+            total += each.token_count or 0
+    return total
 
 
 def read_part(index: int, part: Part) -> list[Piece]:

@@ -247,8 +247,10 @@ def _read_choice(choice: _Choice, message: _Message | None, facts: Facts, pieces
             pieces.append((TEXT, index, content))
         else:
             pieces += _parts(index, content)
-    if message.tool_calls or message.refusal or message.audio or message.images or message.function_call:
-        pieces += _other_answers(index, message, facts)
+    if message.refusal or message.audio or message.images:
+        pieces += _other_answers(index, message)
+    if message.tool_calls or message.function_call:
+        pieces += _tool_calls(index, message, facts)
     if message.executed_tools:
         pieces.append((SERVER_TOOL, index, ""))
     if message.provider_metadata and (gateway := message.provider_metadata.gateway) and gateway.routing:
@@ -294,7 +296,7 @@ def _reasoning(index: int, message: _Message, facts: Facts) -> list[Piece]:
         withheld = detail.type in ("reasoning.summary", "reasoning.encrypted")
         if withheld or (detail.format or "").startswith(_SUMMARY_FORMATS):
             facts.reasoning_is_summary = True
-    if message.reasoning_opaque or any(block.signature or block.data for block in blocks):
+    if message.reasoning_opaque or (blocks and any(block.signature or block.data for block in blocks)):
         facts.reasoning_is_signed = facts.reasoning_is_summary = facts.reasoning_count_is_doubtful = True
     # The fields repeat each other where more than one is set.
     text = message.reasoning_content or message.reasoning or message.reasoning_text
@@ -325,15 +327,21 @@ def _parts(index: int, parts: list[_Part]) -> list[Piece]:
     return pieces
 
 
-def _other_answers(index: int, message: _Message, facts: Facts) -> list[Piece]:
+def _other_answers(index: int, message: _Message) -> list[Piece]:
     audio = message.audio or _Audio()
     pieces = texts(index, (OTHER_ANSWER, message.refusal), (OTHER_ANSWER, audio.transcript))
     if message.images or len(audio.data) > len("null"):
         pieces.append((MEDIA, index, ""))
+    return pieces
+
+
+def _tool_calls(index: int, message: _Message, facts: Facts) -> list[Piece]:
+    pieces = []
     for call in message.tool_calls or ():
         facts.note_tool_call(call.id)
-    functions = [call.function or call.custom for call in message.tool_calls or ()]
-    for function in filter(None, (*functions, message.function_call)):
+        if function := call.function or call.custom:
+            pieces += tool_call(index, function.name, function.arguments or function.input)
+    if function := message.function_call:
         pieces += tool_call(index, function.name, function.arguments or function.input)
     return pieces
 

@@ -28,53 +28,63 @@ class AwsEventStream(Buffered):
 
     def __init__(self, max_bytes: int) -> None:
         super().__init__(max_bytes)
-        self._prelude = b""
+        self._prelude = b""  # while it is incomplete
         self._header_bytes = 0
         self._missing = 0  # of the current frame, after its prelude
         self._out_of_step = False  # the next frame cannot be found
+        # Nearly every frame repeats the headers of the one before, so their meaning is kept.
+        self._header_block = b""
+        self._opening, self._failure = _meaning(b"")
+
+    @property
+    def buffered_bytes(self) -> int:
+        return super().buffered_bytes + len(self._header_block) + len(self._failure or self._opening)
 
     def feed(self, data: bytes) -> list[Payload]:
         payloads: list[Payload] = []
-        position = 0
+        data, self._prelude, position = self._prelude + data, b"", 0
         while position < len(data) and not self._out_of_step:
-            wanted = self._missing or _PRELUDE.size - len(self._prelude)
-            part = data[position : position + wanted]
-            position += len(part)
             if not self._missing:
-                self._read_prelude(part)
-                if self._out_of_step:
-                    payloads.append(None)
-                continue
+                if len(data) - position < _PRELUDE.size:
+                    self._prelude = data[position:]
+                    break
+                if not self._read_prelude(data, position):
+                    self._out_of_step = True
+                    return [*payloads, None]
+                position += _PRELUDE.size
+            part = data[position : position + self._missing]
+            position += len(part)
             self._missing -= len(part)
             if self._missing:
                 self._buffer(part)
             else:
                 [frame] = self._complete(part)
-                payloads.append(frame and _as_json(frame, self._header_bytes))
+                payloads.append(frame and self._as_json(frame))
         return payloads
 
     def finish(self) -> list[Payload]:
         return []
 
-    def _read_prelude(self, part: bytes) -> None:
-        self._prelude += part
-        if len(self._prelude) < _PRELUDE.size:
-            return
-        total, self._header_bytes, crc = _PRELUDE.unpack(self._prelude)
+    def _read_prelude(self, data: bytes, start: int) -> bool:
+        """False if it is damaged."""
+        total, self._header_bytes, crc = _PRELUDE.unpack_from(data, start)
         self._missing = total - _PRELUDE.size
-        room = min(self._missing - _CRC_BYTES, _MAX_HEADER_BYTES)
-        # After a damaged prelude there is no finding the next frame.
-        self._out_of_step = crc != zlib.crc32(self._prelude[:8]) or self._header_bytes > room
-        self._prelude = b""
+        fits = self._header_bytes <= _MAX_HEADER_BYTES and self._header_bytes + _CRC_BYTES <= self._missing
+        return bool(fits and crc == zlib.crc32(data[start : start + 8]))
+
+    def _as_json(self, frame: bytes) -> bytes:
+        if (block := frame[: self._header_bytes]) != self._header_block:
+            self._header_block, (self._opening, self._failure) = block, _meaning(block)
+        return self._failure or self._opening + (frame[self._header_bytes : -_CRC_BYTES] or b"null") + b"}"
 
 
-def _as_json(frame: bytes, header_bytes: int) -> bytes:
-    headers = _headers(frame[:header_bytes])
+def _meaning(header_block: bytes) -> tuple[bytes, bytes | None]:
+    """The JSON that goes before the frame's payload and, for a failure, the JSON that replaces it."""
+    headers = _headers(header_block)
     if headers.get(b":message-type") in ("exception", "error"):
         name = headers.get(b":exception-type") or headers.get(b":error-code")
-        return msgspec.json.encode({"error": {"type": name, "message": ""}})
-    body = frame[header_bytes:-_CRC_BYTES] or b"null"
-    return b"{%b:%b}" % (msgspec.json.encode(headers.get(b":event-type", "")), body)
+        return b"", msgspec.json.encode({"error": {"type": name, "message": ""}})
+    return b"{%b:" % msgspec.json.encode(headers.get(b":event-type", "")), None
 
 
 def _headers(block: bytes) -> dict[bytes, str]:

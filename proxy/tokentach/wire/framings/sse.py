@@ -25,18 +25,16 @@ class ServerSentEvents(Buffered):
             data, self._took_return = data.removeprefix(b"\n"), False
         if self._pending_ending:
             data, self._pending_ending = self._pending_ending + data, b""
-        # Nearly every read is one whole event: a line of data, which some dialects put after a name.
-        line = data
-        if data[:7] == b"event: ":
-            name, _, line = data.partition(b"\n")
-            if name[7:].strip() == b"error":
-                line = b""
-        if line[:6] == b"data: " and not self._in_event and _RETURN not in data:
-            size = len(line) - 2
-            if line.find(_NEWLINE) == size and line[-1] == _NEWLINE and len(data) <= self._max_bytes:
-                return [line[6:size]]
         if _RETURN in data:
             data = self._with_newlines(data)
+        # Nearly every read is one whole event: a line of data, which some dialects put after a name.
+        start, end = 0, data.find(_NEWLINE)
+        if data[:7] == b"event: " and data[7:end].strip() != b"error":
+            start = end + 1
+            end = data.find(_NEWLINE, start)
+        is_one_event = data[end:] == b"\n\n" and data[start : start + 6] == b"data: "
+        if is_one_event and not self._in_event and len(data) <= self._max_bytes:
+            return [data[start + 6 : end]]
         events = data.split(b"\n\n")
         rest = events.pop()
         payloads: list[Payload] = []
