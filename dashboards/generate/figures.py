@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dashboards.generate import series as s
-from dashboards.generate.promql import BY_POD, Period, Source, added, labelled, ratio
+from dashboards.generate.promql import BY_POD, Period, Source, added, any_of, labelled, ratio
 from tokentach.busy_hour import OUTPUT_TOKEN_WEIGHT
 
 # `namespace` and `workload` are absent outside Kubernetes; the queries work without them.
@@ -61,13 +61,13 @@ ERRORS = (Harm(s.PROVIDERS_FAILURES, s.REQUESTS), Harm(s.FAILURES, s.REQUESTS, b
 
 def worst(period: Period, *harms: Harm, at_least: int = FEWEST_HARMED) -> str:
     """For each route of each workload, the highest share that rests on `at_least` harmed requests."""
-    shares = "\nor ".join(harm.share(period, at_least) for harm in harms)
+    shares = any_of(harm.share(period, at_least) for harm in harms)
     return f"max by ({BY_WORKLOAD_ROUTE}) ({shares})"
 
 
 def failure_share(period: Period, by: str = "") -> str:
     """Of finished requests, those that failed, froze or were unanswered."""
-    return period.share(s.FAILURES, s.REQUESTS, by)
+    return f"clamp_max({ratio(period.total(s.FAILURES, by), period.total(s.REQUESTS, by))}, 1)"
 
 
 def unpriced_share(period: Period, by: str = "") -> str:

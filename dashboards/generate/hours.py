@@ -41,6 +41,15 @@ def matching(expression: str, pattern: str) -> str:
     return f"({marked}\nand on (hit) {labelled('vector(1)', 'hit', '1')})"
 
 
+def _span(name: str, ends_now: str) -> list[QueryVariable]:
+    """The end and the length of the shortest subquery that has all those hours."""
+    first, last = (f"{f}({f}_over_time(({ends_now} * time()){HOURS_OF_RANGE}))" for f in ("min", "max"))
+    return [
+        computed(f"{name}_end", f"{last} or vector($range_end)"),
+        computed(f"{name}_span", f"60 + {or_zero(f'${name}_end - {first}')}"),
+    ]
+
+
 @dataclass(frozen=True)
 class ChosenHour:
     name: str  # of its variable
@@ -72,20 +81,19 @@ class ChosenHour:
         by_hand = f"{MODELS} * ${self.name}_hour / 3600 > 0"
         by_hand += f" unless {taken} + 3600 == ${self.name}_hour" if taken else ""
         hours = f"{by_hand} or max_over_time(({ranked}){HOURS_OF_RANGE}) % {_SHIFT}"
-        ends = f"max_over_time(({self.ends_now} * time()){HOURS_OF_RANGE})"
         return [
             computed_pattern(self.name, _keyed(f'count_values by ({BY_MODEL}) ("hour", {hours})'), "key"),
-            computed(f"{self.name}_end", f"max({ends}) or vector($range_end)"),
-            computed(f"{self.name}_span", f"60 + {or_zero(f'${self.name}_end - min({ends})')}"),
+            *_span(self.name, self.ends_now),
         ]
 
 
 QUIET = ChosenHour("quiet", "blue")
 BUSY = ChosenHour("busy", "orange")
+BOTH_HOURS = "[${both_span}s:1h] @ $both_end"
 
 
 def each_hour(native: bool) -> Period:
-    return Period("3600", native, small_pods=variables.SMALL_PODS)
+    return Period("3600", native, small_pods=variables.SMALL_PODS, counters_too=True)
 
 
 def _for_each_model(hour: Period, of_route: str) -> str:
@@ -148,12 +156,13 @@ def all_variables(native: bool) -> list[QueryVariable | TextBoxVariable | Custom
             str(MIN_REQUESTS),
             "A number: the fewest requests that an hour, or a percentile, may rest on.",
         ),
+        *variables.small_pods(native),
         _choice(hour, BUSY, "Automatic is each route's hour with the most load."),
         _choice(hour, QUIET, "Automatic is each route's whole hour with the fewest requests."),
         computed("range_s", "vector(${__range_s})"),
         computed("range_end", "floor(vector(time()))"),
         computed("looked_at", "vector(${__range_s} + 3 * 3600)"),
-        *variables.small_pods(native),
         *BUSY.variables(_busy_scores(hour)),
         *QUIET.variables(_quiet_scores(hour), taken=BUSY.start),
+        *_span("both", f"({BUSY.ends_now} or {QUIET.ends_now})"),
     ]

@@ -1,6 +1,6 @@
 """PromQL for counts, shares and percentiles over a period. Each gives a number or nothing, never NaN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -9,7 +9,6 @@ from dashboards.generate.series import BUILD_INFO, START_TIME, VARIABLE_FILTERS,
 # One counter or histogram, or several that are added up, with the one that has the most series first.
 Source = Selector | tuple[Selector, ...]
 
-_OR = "\nor "
 BY_MODEL = "route, model"
 BY_POD = "instance, pod"
 # A pod's first scrape comes at most this long after its start.
@@ -33,11 +32,15 @@ def or_zero(expression: str) -> str:
     return f"({expression} or vector(0))"
 
 
+def any_of(expressions: Iterable[str]) -> str:
+    return "\nor ".join(expressions)
+
+
 def added(by: str, *expressions: str) -> str:
     """Unlike `+`, it keeps a group that only some of the terms have."""
     first, *others = expressions
     terms = [first, *(labelled(each, "term", str(n)) for n, each in enumerate(others, 2))]
-    return f"sum by ({by}) ({_OR.join(terms)})" if others else first
+    return f"sum by ({by}) ({any_of(terms)})" if others else first
 
 
 def joined(*labels: str) -> str:
@@ -54,7 +57,7 @@ def _union(parts: list[Selector], expression: Callable[[Selector], str]) -> str:
     for index, part in enumerate(parts):
         alike = any(part.metric.labels == earlier.metric.labels for earlier in parts[:index])
         texts.append(labelled(expression(part), "part", str(index + 1)) if alike else expression(part))
-    return _OR.join(texts)
+    return any_of(texts)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Period:
     # A pattern for the only workloads whose histograms' first scrapes are counted; see `_sum`.
     # That reads buckets a second time, which is slow, and a few requests hardly move a percentile.
     small_pods: str | None = None
+    counters_too: bool = False  # for periods of which one scrape interval is a small part
     # How what a series held at its first scrape is counted; see `_sum`. The other two make shorter queries.
     new_series: Literal["checked", "unchecked", "missed"] = "checked"
 
@@ -108,11 +112,12 @@ class Period:
     def _new_series(self, series: Selector) -> str:
         """The last value of each series that appeared during the period."""
         is_bucket = series.suffix == "_bucket"
-        pods = (f'workload=~"{self.small_pods}"',) if self.small_pods and series.is_histogram else ()
+        narrowed = self.small_pods and (series.is_histogram or self.counters_too)
+        pods = (f'workload=~"{self.small_pods}"',) if narrowed else ()
         # A histogram's buckets all appear together, so its count can stand in for them. This selector only
         # narrows the other, so it does without the filters, which would double the text.
         suffix = "" if self.native else "_count" if is_bucket else series.suffix
-        same = Selector(series.metric, suffix=suffix).text({})
+        same = Selector(series.metric, pods, suffix).text({})
         old = self._at_start(same)
         if self.new_series == "checked" and not pods:
             old = f"({old} or resets({self._over(same)}) > 0)"

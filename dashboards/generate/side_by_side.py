@@ -7,9 +7,9 @@ from grafana_foundation_sdk.builders import table
 
 from dashboards.generate import figures
 from dashboards.generate import series as s
-from dashboards.generate.hours import BUSY, MINIMUM, MODELS, QUIET, ChosenHour
+from dashboards.generate.hours import BOTH_HOURS, BUSY, MINIMUM, MODELS, QUIET, ChosenHour
 from dashboards.generate.panels import BLANK, COUNT, SECONDS, SHARE, fixed_colour, settings
-from dashboards.generate.promql import BY_MODEL, Period, Source, labelled, ratio
+from dashboards.generate.promql import BY_MODEL, Period, Source, any_of, labelled, ratio
 from dashboards.generate.tables import Column, Quotient, coloured_cell, grid
 
 _RATIO = "\N{MULTIPLICATION SIGN}"
@@ -20,7 +20,6 @@ _TO_DETAIL += "".join(f"&${{{name}:queryparam}}" for name in _KEPT)
 
 # How many times worse the busy hour is, at the least, for each verdict.
 _WORSE, _MUCH_WORSE = 1.15, 2
-_NOT_COMPARED = 0
 # A percentile of n requests is off by chance, by up to a factor of exp(k / sqrt(n)). These k are two
 # standard errors for log-normal values whose logarithm has a deviation of 0.5.
 _TAIL_NOISE, _MEDIAN_NOISE = 2.1, 1.25
@@ -84,11 +83,15 @@ class _Percentile:
         unit, decimals = (SECONDS, None) if self._worse == 1 else ("none", 1)
         return _with_ratio(self.name, _both(self.name, hourly, unit, decimals), self._worse)
 
-    def bound(self, hour: Period, side: int) -> str:
-        """As a time, so that more is worse: the highest (1) or lowest (-1) value that chance allows."""
-        noise = side * (_MEDIAN_NOISE if self.quantile == 0.5 else _TAIL_NOISE)
-        value = f"({hour.quantile(self.quantile, self.histogram, self.by)} > 0) ^ {self._worse}"
-        return labelled(f"{value}\n* exp({noise} / sqrt({self._enough(hour)}))", "figure", self.name)
+    def logarithm(self, hour: Period) -> str:
+        """It rises as things get worse."""
+        value = f"{self._worse} * ln({hour.quantile(self.quantile, self.histogram, self.by)} > 0)"
+        return labelled(value, "figure", self.name)
+
+    def chance(self, hour: Period) -> str:
+        """How far chance can move that logarithm."""
+        noise = _MEDIAN_NOISE if self.quantile == 0.5 else _TAIL_NOISE
+        return labelled(f"{noise} / sqrt({self._enough(hour)})", "figure", self.name)
 
 
 _TTFT = _Percentile("TTFT", 0.95, s.STREAM_WAITS, s.OBJECTIVE)
@@ -97,22 +100,29 @@ _SLOWEST = replace(_SPEED, name="Slow", quantile=0.05)
 _UNSTREAMED = _Percentile("Unstreamed", 0.95, s.UNSTREAMED_WAITS, s.UNSTREAMED)
 
 
-def _verdict(hour: Period) -> Column:
-    """The highest of the ratios, after allowing for chance, so that few requests cannot take the top row."""
-    failures, requests = (hour.roughly().total(each, BY_MODEL) for each in (s.FAILED, s.REQUESTS))
+def _score(hour: Period) -> str:
+    """The highest of the ratios, after allowing for chance, so that few requests cannot take the top row.
 
-    def bounds(chosen: ChosenHour, side: int) -> str:
-        failed = f"clamp_min({failures} + {side} * 2 * sqrt({failures}), 0)"
-        failing = labelled(f"1 + {_FAILURE_WEIGHT} * {ratio(failed, requests)}", "kind", "failures")
-        times = (each.bound(hour, side) for each in (_TTFT, _SPEED, _SLOWEST, _UNSTREAMED))
-        return chosen.value("\nor ".join([*times, failing]))
-
+    Reading buckets is slow, so one pass finds each ratio: it adds the busy hour's logarithm and subtracts the
+    quiet hour's.
+    """
+    percentiles = (_TTFT, _SPEED, _SLOWEST, _UNSTREAMED)
+    failed, requests = (hour.roughly().total(each, BY_MODEL) for each in (s.FAILED, s.REQUESTS))
+    failing = f"ln(1 + {_FAILURE_WEIGHT} * {ratio(failed, requests)})"
+    failing_by_chance = ratio(f"2 * sqrt({failed})", f"{requests} / {_FAILURE_WEIGHT} + {failed}")
+    logarithms = [*(each.logarithm(hour) for each in percentiles), labelled(failing, "kind", "failures")]
+    chances = [*(each.chance(hour) for each in percentiles), labelled(failing_by_chance, "kind", "failures")]
+    signed = f"({any_of(logarithms)})\n* on ({BY_MODEL}) group_left () ({BUSY.ends_now} or -{QUIET.ends_now})"
+    # Each hour adds 100, so a figure that only one of them has comes out far below zero.
+    both = f"sum_over_time(({signed}\n- ({any_of(chances)}) + 100){BOTH_HOURS}) - 200 > -50"
     # Failures can make a row worse, but alone they give no all-clear.
     least = labelled(f"vector({_WORSE})", "kind", "failures") + " or vector(0)"
-    ratios = f"({bounds(BUSY, -1)}\n/ {bounds(QUIET, 1)})"
-    score = f"max by ({BY_MODEL}) ({ratios}\n>= on (kind) group_left () ({least}))"
+    return f"max by ({BY_MODEL}) (exp({both})\n>= on (kind) group_left () ({least}))"
+
+
+def _verdict(hour: Period) -> Column:
     words = (
-        (_NOT_COMPARED, _NOT_COMPARED, "Too few requests"),
+        (0, 0, "Too few requests"),
         (_MUCH_WORSE, None, "Much worse"),
         (_WORSE, None, "Worse"),
         (0, None, "Not clearly worse"),
@@ -122,7 +132,7 @@ def _verdict(hour: Period) -> Column:
         for low, high, text in words
     ]
     style = coloured_cell([(_WORSE, "orange"), (_MUCH_WORSE, "red")]) | {"mappings": mappings}
-    expression = f"{score}\nor {_NOT_COMPARED} * {MODELS}"
+    expression = f"{_score(hour)}\nor 0 * {MODELS}"
     return Column("When busy", expression, "none", style=style | {"custom.align": "left"}, width=130)
 
 

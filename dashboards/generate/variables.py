@@ -70,11 +70,12 @@ def text_box(name: str, label: str, default: str, description: str) -> TextBoxVa
 
 
 def small_pods(native: bool) -> list[QueryVariable]:
-    """For SMALL_PODS: the workloads, such as Jobs, in whose pods increase() finds few requests or none."""
+    """For SMALL_PODS: the workloads, such as Jobs, whose pods serve few requests or were scraped once."""
     requests = whole_range(native).over(s.REQUESTS)
-    pods = f"count by (workload) (group by (workload, instance) (present_over_time({requests})))"
-    found = f"sum by (workload) (increase({requests}))"
-    small = f"({pods} unless {found} >= {_FEWEST_REQUESTS_OF_A_LARGE_POD} * {pods})"
+    pods = f"group by (workload, instance) (present_over_time({requests}))"
+    found = f"sum by (workload, instance) (increase({requests}))"
+    few = f"avg by (workload) ({found}) < {_FEWEST_REQUESTS_OF_A_LARGE_POD}"
+    small = f"(group by (workload) ({pods} unless {found}) or {few})"
     too_many = f"(count({small}) > {_MOST_LISTED})"
     # `unless vector(1)` leaves out the group that has no label.
     every_one = f"{labelled(too_many, 'workload', '.*')} or on () {labelled('vector(1)', 'workload', 'none')}"

@@ -92,7 +92,7 @@ def test_queries_are_short_and_read_only_our_own_series():
     stored = [promql for name in BOTH_SETS for promql in queries(load(name))]
     stored += [rule["expr"] for name in ("alerts.yaml", "alerts-native.yaml") for rule in rules(name)]
     # VictoriaMetrics takes 16 KiB, which must hold the variables' values too.
-    assert max(map(len, stored)) <= 14_000
+    assert max(map(len, stored)) <= 10_000
     assert not any(re.search(r"\bprocess_", promql) for promql in stored)
 
 
