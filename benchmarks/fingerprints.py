@@ -1,10 +1,20 @@
-"""What a request's fingerprint costs, by size and shape: `python benchmarks/fingerprints.py`"""
+"""What a request's fingerprint costs by size and shape, and how late large prompts make another stream.
+
+python -m benchmarks.fingerprints
+"""
 
 import json
 import random
 import sys
+import tempfile
+import threading
 import time
+from pathlib import Path
+from statistics import quantiles
 
+from tests.support.process import running_proxy
+from tests.support.streams import CHAT, chat, chat_end, chat_request
+from tests.support.upstream import Client, Upstream, call
 from tokentach.wire.fingerprint import fingerprint_request
 
 SIZES = (2_000, 200_000, 1_000_000, 4_000_000)
@@ -60,6 +70,48 @@ def cpu_ms(body):
     return min(runs) * 1000
 
 
+def stream_delays_ms(proxy, upstream, body):
+    """Of each of a stream's 600 chunks, while `body` is sent ten times a second."""
+    sent_at, delays = [], []
+
+    def answer(peer):
+        if "x-watched" not in peer.headers:
+            return peer.stream([chat("Hi"), chat_end(1)])
+        peer.begin()
+        for _ in range(600):
+            time.sleep(0.005)
+            sent_at.append(time.perf_counter())
+            peer.send_chunk(chat("word"))
+        return peer.send_chunk(b"")
+
+    def watch():
+        with Client(proxy.port) as client:
+            client.request(CHAT, chat_request(), headers={"x-watched": "1"}).status()
+            for part in client.body_parts():
+                for _ in range(part.count(b"data:")):
+                    delays.append((time.perf_counter() - sent_at[len(delays)]) * 1000)
+
+    upstream.script = answer
+    (watcher := threading.Thread(target=watch)).start()
+    while watcher.is_alive():
+        call(proxy.port, CHAT, body)
+        time.sleep(0.1)
+    return delays
+
+
+def print_stream_delays():
+    print("\n| Prompts beside a stream | A chunk's delay, p50 | p99 |\n|---|---|---|")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Upstream() as upstream,
+        running_proxy(Path(folder), "--upstream", upstream.url) as proxy,
+    ):
+        for size in SIZES:
+            body = json.dumps(chat_agent(size, random.Random(0))).encode()
+            found = quantiles(stream_delays_ms(proxy, upstream, body), n=100)
+            print(f"| {size // 1000:,} kB | {found[49]:.1f} ms | {found[98]:.1f} ms |")
+
+
 def main():
     print("| Prompt | " + " | ".join(f"{size // 1000:,} kB" for size in SIZES) + " |")
     print("|---" * (1 + len(SIZES)) + "|")
@@ -68,6 +120,7 @@ def main():
         times = {size: cpu_ms(json.dumps(shape(size, random.Random(0))).encode()) for size in SIZES}
         worst = max(worst, times[200_000])
         print(f"| {shape.__name__} | " + " | ".join(f"{ms:.2f} ms" for ms in times.values()) + " |")
+    print_stream_delays()
     sys.exit(worst > LIMIT_MS_AT_200_KB)
 
 

@@ -44,7 +44,6 @@ def agent_records(template, start, rng):
             history=new(),
             turns=turn,
             earlier=(made.history, *made.earlier)[: min(turn, 3)],
-            echoed=(new(), *made.echoed)[: min(turn, 2)],
             returned=(made.issued, *made.returned)[: min(turn, 2)],
             has_results=turn > 0,
             issued=new() if turn < calls - 1 else "",

@@ -65,8 +65,9 @@ class Fingerprint(msgspec.Struct, omit_defaults=True, gc=False):
 
     response: str = ""  # the response's id
     issued: str = ""  # the random id of the reply's last tool call or item
-    reply: str = ""  # the reply's content, where it has no such id
+    reply: str = ""  # the reply's content, unless a tool call has such an id
     asks_for_tools: bool = False
+    ran_tools: bool = False  # the provider did, so its count of input tokens adds up several prompts
 
 
 class Record(msgspec.Struct, kw_only=True):

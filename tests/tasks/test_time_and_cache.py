@@ -77,6 +77,17 @@ def test_missed_tokens(dialect, before, tokens, cached, new_system, missed, caus
     assert second.missed_cost == (None if missed is None else pytest.approx(missed * 2e-6))
 
 
+def test_a_count_that_adds_up_the_providers_own_tool_rounds_shows_no_miss():
+    searched = {"content": [{"type": "web_search_tool_result"}, {"type": "text", "text": "Found."}]}
+    told = measure_call(MESSAGES, {}, as_json(chat_request()), 200, "application/json", [as_json(searched)])
+    world = World(Anthropic)
+    agent = world.agent("a").answer(tokens=30_000, cached=0)
+    agent.record.fingerprint.ran_tools = told.fingerprint.ran_tools
+    agent.say("More").answer(tokens=12_000, cached=9_000)
+
+    assert world.steps()["a1"].missed_tokens is None
+
+
 def test_gemini_leaving_out_its_count_is_zero_only_once_it_has_given_one():
     world = World(Gemini)
     world.agent("a").use_tool().use_tool().use_tool(cached=5_000).answer()

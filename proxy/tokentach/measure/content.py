@@ -96,6 +96,7 @@ class Content:
 
         self.has_hidden_reasoning = False
         self.has_media = False
+        self.has_server_tools = False
         self._events_before_unreadable = 0
         self.last_at = 0.0
         self.last_kind: PieceKind | None = None  # of the latest content, or of a pause that followed it
@@ -171,6 +172,7 @@ class Content:
             is_first = self.first_encrypted_at is None and not (self.events or self.has_unreadable_parts)
             if kind is ENCRYPTED_REASONING and is_first:
                 self.first_encrypted_at = at
+        self.has_server_tools |= kind is SERVER_TOOL
         self.textless_tokens += kind is TEXTLESS_TOKEN
         for timing in filter(None, (self.answer, self.with_reasoning)):
             if kind is SERVER_TOOL:

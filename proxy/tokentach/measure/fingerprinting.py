@@ -12,3 +12,5 @@ def add_fingerprint(record: Record, meter: Meter, caller: Caller) -> None:
     content = meter.content
     digest = None if content.has_unreadable_parts else content.answer_text.digest
     identify(record, meter.request.sent, caller, meter.reply.facts if meter.reply else Facts(), digest)
+    if record.fingerprint:
+        record.fingerprint.ran_tools = content.has_server_tools

@@ -39,8 +39,8 @@ def compare(step: Step, call: Call, sent: Fingerprint, last: Answered) -> None:
     if cached is None and last.reports_cache and call.dialect == "gemini":
         cached = 0  # Gemini leaves out every count that is zero
     missed = None
-    if call.input_tokens and last.input_tokens and not call.input_estimated:
-        resent = min(call.input_tokens, last.input_tokens)
+    if last.prompt_tokens and (tokens := prompt_tokens(call, sent)):
+        resent = min(tokens, last.prompt_tokens)
         step.shared_tokens = cached if broken else resent
         if cached is not None:
             missed = _beyond_rounding(resent, cached, broken=bool(broken))
@@ -51,6 +51,11 @@ def compare(step: Step, call: Call, sent: Fingerprint, last: Answered) -> None:
         step.miss_cause = broken or ("unchanged" if sent.key == last.fingerprint.key else None)
     if missed is not None and call.cache_miss_price is not None:
         step.missed_cost = missed * call.cache_miss_price
+
+
+def prompt_tokens(call: Call, sent: Fingerprint) -> int | None:
+    """Only a count that is exact, and of one prompt, can show a miss."""
+    return None if call.input_estimated or sent.ran_tools else call.input_tokens
 
 
 def _cache_break(call: Call, sent: Fingerprint, last: Answered) -> CacheBreak | None:

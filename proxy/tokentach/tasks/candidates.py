@@ -53,7 +53,7 @@ class Candidates:
         found = None
         if sent.returned:
             found = self._by_id(sent.returned[0], sent, start)
-        if not found and sent.echoed and not sent.stored:
+        if not found and sent.earlier and not sent.stored:
             found = self._by_content(sent, session_id, start)
         return found or (self._by_session(sent, start) if sent.agent else None)
 
@@ -82,7 +82,7 @@ class Candidates:
         self, back: int, sent: Fingerprint, session_id: str | None, start: float
     ) -> Conversation | None:
         """Conversations that match in both are the same so far, so it cannot matter which one goes on."""
-        if back >= min(len(sent.earlier), len(sent.echoed)):
+        if back >= min(len(sent.earlier), len(sent.echoed)) or not sent.echoed[back]:
             return None
         best = None
         for each, last in self._matches(sent.earlier[back] + sent.echoed[back], session_id, start):
@@ -96,8 +96,6 @@ class Candidates:
 
     def _by_history(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
         """The client changed the reply. Many conversations open alike, so an opening needs more to agree."""
-        if not sent.earlier:
-            return None
         return _only(
             each
             for each, last in self._matches(sent.earlier[0], session_id, start)
@@ -106,7 +104,7 @@ class Candidates:
 
     def _by_reply(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
         """The client changed the history."""
-        matches = self._matches(sent.echoed[0], session_id, start)
+        matches = self._matches(_turn(sent, 0)[0], session_id, start)
         return _only(each for each, last in matches if _follows(sent, last) and not _has_other_id(sent, last))
 
     def _by_session(self, sent: Fingerprint, start: float) -> Conversation | None:
@@ -118,9 +116,7 @@ class Candidates:
         if sent.stored or last.stored:
             return found
         starts_over = not sent.turns and sent.opening == last.opening
-        # Both have no turns at all, or both have the examples of one template.
-        has_same_turns = (sent.echoed, sent.returned) == (last.echoed, last.returned)
-        return None if starts_over or has_same_turns else found
+        return None if starts_over or _has_same_turns(sent, last) else found
 
     def _matches(self, key: str, session_id: str | None, start: float) -> Iterator[_Match]:
         """Latest first: of those that are alike, an old one has most likely been given up."""
@@ -153,6 +149,16 @@ def _has_same_setup(sent: Fingerprint, last: Answered) -> bool:
     return (sent.tools, sent.system, sent.preamble) == (last.tools, last.system, last.preamble)
 
 
+def _has_same_turns(sent: Fingerprint, before: Fingerprint) -> bool:
+    """Both have no turns at all, or both have the examples of one template."""
+    return (sent.echoed, sent.returned) == (before.echoed, before.returned)
+
+
+def _turn(sent: Fingerprint, back: int) -> tuple[str, str]:
+    """The hashes of one of its last turns: of the content, and of the random id."""
+    return "".join(sent.echoed[back : back + 1]), "".join(sent.returned[back : back + 1])
+
+
 def _has_other_id(sent: Fingerprint, last: Answered) -> bool:
     issued = last.fingerprint.issued
     return bool(issued and sent.returned and issued not in sent.returned)
@@ -161,10 +167,10 @@ def _has_other_id(sent: Fingerprint, last: Answered) -> bool:
 def _follows(sent: Fingerprint, last: Answered) -> bool:
     """Whether a request that repeats the reply is the next call, and does not just hold a like example."""
     before = last.fingerprint
-    if sent.echoed == before.echoed:
+    if _has_same_turns(sent, before):
         return False
     return (
         (sent.opening == before.opening and sent.turns > before.turns)
-        or (len(sent.echoed) > 1 and sent.echoed[1:] == before.echoed[:1])
+        or (before.turns > 0 and _turn(sent, 1) == _turn(before, 0))
         or (last.answer_chars or 0) >= _DISTINCTIVE_CHARS
     )

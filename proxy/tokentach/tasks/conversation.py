@@ -14,7 +14,7 @@ class Answered(Struct, gc=False):
     backend: str | None
     start: float
     end: float
-    input_tokens: int | None  # None if it is only an estimate
+    prompt_tokens: int | None
     answer_chars: int | None
     is_final: bool  # it asked for no tools
     reports_cache: bool  # this call or an earlier one had a count of cached tokens

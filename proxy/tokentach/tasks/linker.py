@@ -65,7 +65,7 @@ class Linker:
             call.output_tokens,
             call.cost,
             bool(call.retry or repeated),
-            diagnosis=call.cache_miss_reason,
+            call.cache_miss_reason,
         )
         if call.stream or (call.request_stream and call.outcome != "ok"):
             # A short tool call comes in one burst and has no speed, so the model's latest stands in.
@@ -140,7 +140,7 @@ class Linker:
             call.backend,
             start,
             conversation.end,
-            None if call.input_estimated else call.input_tokens,
+            cache.prompt_tokens(call, sent),
             call.answer_chars,
             call.outcome == "ok" and not sent.asks_for_tools,
             call.cached_input_tokens is not None or (last is not None and last.reports_cache),

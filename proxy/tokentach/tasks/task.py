@@ -40,7 +40,8 @@ class Step(Struct, array_like=True, gc=False):
     cached_input_tokens: int | None
     output_tokens: int | None
     cost: float | None
-    retry: bool = False  # it repeats a failed call, whether or not its client said so
+    retry: bool  # it repeats a failed call, whether or not its client said so
+    diagnosis: str | None  # the provider's own reason for a cache miss
 
     # A stream's wait, and then its reasoning; the rest is writing. An unstreamed call has neither.
     first_token_s: float | None = None
@@ -52,7 +53,6 @@ class Step(Struct, array_like=True, gc=False):
     missed_tokens: int | None = None
     miss_cause: MissCause | None = None  # set where tokens were missed, unless the two calls' keys differ
     missed_cost: float | None = None
-    diagnosis: str | None = None  # the provider's own reason for the miss
     idle_s: float | None = None  # since the conversation's previous reply ended
     backend_changed: bool | None = None
 

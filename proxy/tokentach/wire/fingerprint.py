@@ -70,15 +70,15 @@ def identify(record: Record, sent: Sent, caller: Caller, facts: Facts, answer_di
     made.asks_for_tools = facts.asks_for_tools or facts.finish_reasons.get(0) in _UNFINISHED
     made.issued = issued_hash(facts.issued_id)
     if answer_digest and not (made.issued and facts.asks_for_tools):
-        made.reply = _reply_hash(answer_digest, facts.issued_id, facts.call_without_id)
+        call_id = facts.issued_id if facts.asks_for_tools else None
+        made.reply = _reply_hash(answer_digest, call_id, facts.call_without_id)
 
 
-def _reply_hash(answer_digest: bytes, given_id: str | None, plain_call: str | None) -> str:
+def _reply_hash(answer_digest: bytes, call_id: str | None, plain_call: str | None) -> str:
     """An id that is not random still tells one conversation's call from another's."""
     if plain_call:
         return keyed_hash(plain_call.encode(errors="replace"))
-    numbered = given_id if given_id and not issued_hash(given_id) else ""
-    return keyed_hash(answer_digest + numbered[:256].encode(errors="replace"))
+    return keyed_hash(answer_digest + (call_id or "")[:256].encode(errors="replace"))
 
 
 def _of_prompt(prompt: Prompt, model_in_path: str | None) -> Fingerprint | None:
@@ -153,8 +153,12 @@ def _add_last_turns(
     echoes = [_Echo(messages[start:end]) for start, end in reversed(turns[-_ECHOED_TURNS:])]
     if echoes and not echoes[0].call_id:  # the call may be only a reference to an item that is stored
         echoes[0].call_id = next((item.call_id for item in reversed(latest) if item.call_id), None)
-    made.echoed = tuple(echo.hash(stops[:_MAX_STOPS]) for echo in echoes)
     returned = tuple(issued_hash(echo.issued_id) for echo in echoes)
+    echoed = tuple(
+        "" if random_id and echo.asks_for_tools else echo.hash(stops[:_MAX_STOPS])
+        for echo, random_id in zip(echoes, returned, strict=True)
+    )
+    made.echoed = echoed if any(echoed) else ()
     made.returned = returned if any(returned) else ()
 
 
@@ -187,14 +191,17 @@ class _Echo:
     def issued_id(self) -> str | None:
         return self._signature or self.call_id or self._item_id
 
+    @property
+    def asks_for_tools(self) -> bool:
+        return bool(self.call_id or self._plain_call)
+
     def hash(self, stops: list[str]) -> str:
         """Some clients add to a reply from the stop sequence at which the model was cut off."""
         text = "".join(self._texts)
         for stop in filter(None, stops):
             text = text.partition(stop)[0]
-        if not issued_hash(self.call_id):  # or else the reply has no hash, and long arguments can be skipped
-            text += "".join(map(_as_written, self._calls))
-        return _reply_hash(sha256(squeezed(text)).digest(), self.issued_id, self._plain_call)
+        text += "".join(map(_as_written, self._calls))
+        return _reply_hash(sha256(squeezed(text)).digest(), self.call_id, self._plain_call)
 
     def _add(self, message: Message) -> None:
         if message.type != "reasoning":
