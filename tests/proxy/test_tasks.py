@@ -10,6 +10,7 @@ import pytest
 from tests.support.agents import Chat, World
 from tests.support.corpus import FOLDER
 from tests.support.process import running_proxy, wait_for
+from tests.support.spans import SpanReceiver, attributes
 from tests.support.task_list import conversations, run_tasks, tasks_in
 from tests.support.upstream import SSE, call
 
@@ -70,8 +71,14 @@ class LiveAgent:
             state.history += messages + [dialect.result(call_id, "CANARY found")] * tool
 
 
-def test_a_task_reaches_the_metrics_as_it_does_the_command(start_proxy, upstream):
-    proxy = start_proxy(prices={"m": {"input": 2, "output": 8, "cache_read": 0.5}}).proxy
+@pytest.fixture
+def collector():
+    with SpanReceiver() as receiver:
+        yield receiver
+
+
+def test_a_task_reaches_the_metrics_and_spans_as_it_does_the_command(start_proxy, upstream, collector):
+    proxy = start_proxy(prices={"m": {"input": 2, "output": 8, "cache_read": 0.5}}, env=collector.env).proxy
     agent, began = LiveAgent(upstream), time.monotonic()
     agent.call(proxy, tool=True)
     time.sleep(0.2)
@@ -98,7 +105,10 @@ def test_a_task_reaches_the_metrics_as_it_does_the_command(start_proxy, upstream
         assert proxy.metric("task_seconds_total", part=part) == pytest.approx(seconds, abs=1e-5)
     assert proxy.metric("cache_missed_tokens_total", cause="system") == 5_000
     assert proxy.metric("cache_missed_tokens_total") == 5_000
-    shown = [run_tasks(proxy.log_path, "--format", form) for form in ("text", "json", "html")]
+    said = [attributes(span) for span in collector.spans(4)]
+    named = {(each["gen_ai.conversation.id"], each["tokentach.conversation"]) for each in said}
+    assert named == {("s1", task["conversation"])}
+    shown = [str(said)] + [run_tasks(proxy.log_path, "--format", form) for form in ("text", "json", "html")]
     assert "CANARY" not in "".join([*shown, proxy.log_path.read_text(), proxy.scrape(), proxy.stderr()])
 
 

@@ -16,6 +16,7 @@ from tokentach.tasks.task import Ending, Step, Task, TimeSplit
 UNFINISHED_FOR_S: Final = 30 * 60  # after this long without a call, a task has ended with its last one
 _IDLE_FOR_S: Final = 24 * 3_600  # the longest that any provider keeps a cached prompt
 _EXPIRE_EVERY_S: Final = 60
+_EXPIRED_AT_ONCE: Final = 200  # in the proxy, streams wait meanwhile
 _MAX_MODELS: Final = 1_000
 _NO_FAILURE: Final = ("ok", "unknown", None)
 _NO_FINGERPRINT: Final = Fingerprint()
@@ -85,18 +86,22 @@ class Linker:
         return step
 
     def expire(self, now: float) -> None:
-        """Ends the tasks that have been silent too long. Adding a call does so too."""
-        self._expire_at = now + _EXPIRE_EVERY_S
+        """Ends some of the tasks that have been silent too long. Adding a call does so too."""
         if len(self._speeds) > _MAX_MODELS:
             self._speeds.clear()
-        while self._in_task and (oldest := next(iter(self._in_task))).end < now - UNFINISHED_FOR_S:
-            self._end_task(oldest)
-        while self._idle and next(iter(self._idle)).end < now - _IDLE_FOR_S:
-            self._candidates.remove(self._idle.popitem(last=False)[0])
+        for _ in range(_EXPIRED_AT_ONCE):
+            if self._in_task and (oldest := next(iter(self._in_task))).end < now - UNFINISHED_FOR_S:
+                self._end_task(oldest)
+            elif self._idle and next(iter(self._idle)).end < now - _IDLE_FOR_S:
+                self._candidates.remove(self._idle.popitem(last=False)[0])
+            else:
+                self._expire_at = now + _EXPIRE_EVERY_S
+                return
 
     def finish(self) -> None:
         """There are no more calls."""
-        self.expire(float("inf"))
+        for conversation in list(self._in_task):
+            self._end_task(conversation)
 
     def _task_for(
         self, conversation: Conversation, call: Call, sent: Fingerprint, start: float, *, repeats: bool

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokentach.tasks.call import Call
-from tokentach.tasks.task import Part, Step, Task
+from tokentach.tasks.task import PARTS, Part, Step, Task, TimeSplit
 
 Segment = tuple[int, Part, float, float]  # the index of its call, its part, its start and its end
 
@@ -46,7 +46,7 @@ def segments_by_call(task: Task) -> Iterator[Segment]:
 
 
 def add_up(task: Task) -> None:
-    split = task.time_s
+    seconds, end = dict.fromkeys(PARTS, 0.0), task.start
     for _, part, start, end in segments_by_call(task):
-        setattr(split, part, getattr(split, part) + (end - start))
-        task.end = end
+        seconds[part] += end - start
+    task.time_s, task.end = TimeSplit(*seconds.values()), end
