@@ -176,10 +176,12 @@ def test_a_message_never_quotes_a_secret(load, text):
 
 def test_tracing_is_off_until_there_is_an_endpoint(load):
     endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector:4318"}
-    assert load().tracing is None
-    assert load(**endpoint).tracing.protocol == "http/protobuf"
-    assert load(**endpoint, OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="grpc").tracing.protocol == "grpc"
-    assert load(**endpoint, OTEL_SDK_DISABLED="true").tracing is None
+    assert load().otlp.traces is None
+    assert load(**endpoint).otlp.traces.destination.protocol == "http/protobuf"
+    assert (
+        load(**endpoint, OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="grpc").otlp.traces.destination.protocol == "grpc"
+    )
+    assert load(**endpoint, OTEL_SDK_DISABLED="true").otlp.traces is None
 
 
 @pytest.mark.parametrize(

@@ -166,4 +166,4 @@ def test_a_manifest_and_a_configuration_of_the_first_release_still_work():
     objectives = config.objectives(config.routes["vllm"], "small")
     assert (objectives.ttft_seconds, objectives.output_tps) == (0.5, 40)
     assert (config.settings.prices["small"].cache_read, config.settings.limits.drain_seconds) == (0.05, 20)
-    assert config.tracing.protocol == "grpc"
+    assert config.otlp.traces.destination.protocol == "grpc"

@@ -200,7 +200,7 @@ def test_the_shared_proxy_reads_the_configuration_that_the_chart_writes(cluster,
     assert str(config.routes["vllm"].upstream) == "http://vllm.ml.svc:8000"
     assert config.settings.limits.inspect_total_bytes == 128 * 1024 * 1024
     assert (config.settings.limits.drain_seconds, spec["terminationGracePeriodSeconds"]) == (900, 913)
-    assert (config.listen.port, config.admin_listen.port, bool(config.tracing)) == (8642, 9642, True)
+    assert (config.listen.port, config.admin_listen.port, bool(config.otlp.traces)) == (8642, 9642, True)
     assert "replicas" not in found["Deployment"]["spec"]
     assert found["PodDisruptionBudget"]["spec"]["selector"] == found["Deployment"]["spec"]["selector"]
     assert (

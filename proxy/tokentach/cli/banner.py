@@ -26,7 +26,7 @@ def describe_addresses(config: Config, traffic: Address, admin: Address) -> str:
     return (
         f"  Traffic  {config.traffic_url(traffic)}{everywhere(traffic)}\n"
         f"  Metrics  {admin.url()}/metrics{everywhere(admin)}{also(otlp.metrics)}\n"
-        f"  Traces   {_destination(config.tracing) if config.tracing else 'off'}\n"
+        f"  Traces   {_destination(otlp.traces.destination) if otlp.traces else 'off'}\n"
         f"  Records  {records}{also(otlp.logs)}"
     ) + "".join(f"\n  Warning  {warning}" for warning in otlp.warnings)
 

@@ -1,6 +1,5 @@
 """`tokentach inject`"""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +50,8 @@ def inject(
 def _read(file: Path) -> bytes:
     """Reads one byte past the limit, which is enough to refuse the input."""
     try:
-        if str(file) == "-":
-            return sys.stdin.buffer.read(MAX_BYTES + 1)
-        with file.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
+        with click.open_file(file, "rb") as stream:
+            return bytes(stream.read(MAX_BYTES + 1))
     except OSError as error:
         advice = " For a folder: kubectl kustomize DIR | tokentach inject - ..." if file.is_dir() else ""
         raise UserError(f"Cannot read {file}: {error.strerror}.{advice}") from None

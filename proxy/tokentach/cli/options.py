@@ -1,18 +1,16 @@
 """The flags that `serve`, `check` and `demo` share."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
 import click
 
+from tokentach.cli.stacking import stacked
 from tokentach.config.load import Config, Flag, load_config
 from tokentach.errors import UserError
 
-_Command = Callable[..., None]
-
-_LISTEN: Final = (
+listen_options: Final = stacked(
     click.option("--listen", metavar="HOST:PORT", help="Where SDKs connect.  [default: 127.0.0.1:8642]"),
     click.option(
         "--admin-listen",
@@ -20,7 +18,7 @@ _LISTEN: Final = (
         help="Where metrics and probes are served.  [default: 127.0.0.1:9642]",
     ),
 )
-_CONFIG: Final = (
+config_options: Final = stacked(
     click.option(
         "--config",
         "file",
@@ -35,25 +33,11 @@ _CONFIG: Final = (
     click.option(
         "--route", "routes", metavar="NAME=URL", multiple=True, help="Add a route. May be repeated."
     ),
-    *_LISTEN,
+    listen_options,
     click.option(
         "--request-log", metavar="PATH|-|off", help="Where records go.  [default: -, standard output]"
     ),
 )
-
-
-def _apply(options: tuple[Callable[[_Command], _Command], ...], command: _Command) -> _Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def listen_options(command: _Command) -> _Command:
-    return _apply(_LISTEN, command)
-
-
-def config_options(command: _Command) -> _Command:
-    return _apply(_CONFIG, command)
 
 
 def as_flags(values: dict[str, str | None]) -> list[Flag]:

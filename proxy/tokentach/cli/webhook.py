@@ -10,7 +10,6 @@ import click
 from tokentach import __version__
 from tokentach.cli.sidecar_flags import given_values, sidecar_flags
 from tokentach.config.address import Address
-from tokentach.config.convert import BadSetting
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
 from tokentach.kubernetes.options import Options
@@ -90,7 +89,7 @@ def webhook(
     """
     defaults = apply_settings(Options(), given_values(flags))
     check_defaults(defaults)
-    addresses = _parse_address(address, "--listen"), _parse_address(admin_address, "--admin-listen")
+    addresses = Address.parse(address, "--listen"), Address.parse(admin_address, "--admin-listen")
     certificate: Certificate
     if cert_file and key_file and not configuration:
         certificate = FileCertificate(cert_file, key_file)
@@ -118,13 +117,6 @@ def webhook(
         await server.shutdown(_LAST_ANSWERS_S)
 
     run_until_signalled(main)
-
-
-def _parse_address(text: str, flag: str) -> Address:
-    try:
-        return Address.parse(text, flag)
-    except BadSetting as error:
-        raise UserError(f"{flag}: {error.problem}") from None
 
 
 async def _keep_fresh(certificate: Certificate, metrics: WebhookMetrics) -> None:

@@ -14,10 +14,6 @@ class BuiltinRoute(NamedTuple):
     def variable(self) -> str:
         return sdk_of(self.provider).variable
 
-    @property
-    def sdk_path(self) -> str:
-        return sdk_of(self.provider).path
-
 
 BUILTIN_ROUTES: Final = {
     "openai": BuiltinRoute("https://api.openai.com", "openai"),

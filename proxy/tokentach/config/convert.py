@@ -8,6 +8,7 @@ from typing import Annotated, Any, Final, Union, get_args, get_origin
 import msgspec
 
 from tokentach.config.schema import FreeText
+from tokentach.errors import UserError
 
 KeyPath = tuple[str, ...]
 
@@ -18,10 +19,10 @@ BOOLEANS: Final = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkey
 _TYPOGRAPHIC: Final = frozenset("\u2018\u2019\u201c\u201d\u00a0\u200b")
 
 
-class BadSetting(Exception):
+class BadSetting(UserError):
     def __init__(self, path: KeyPath, problem: str) -> None:
+        super().__init__(f"{'.'.join(path)}: {problem}")
         self.path = path
-        self.problem = problem
 
 
 def convert(value: Any, shape: Any, path: KeyPath = ()) -> Any:
@@ -94,10 +95,6 @@ def _encodable(text: str, path: KeyPath) -> str:
 def _describe(value: Any) -> str:
     if isinstance(value, str):
         return repr(value[:40])
-    return (
-        "nothing"
-        if value is None
-        else "a mapping"
-        if isinstance(value, dict)
-        else f"a {type(value).__name__}"
-    )
+    if value is None:
+        return "nothing"
+    return "a mapping" if isinstance(value, dict) else f"a {type(value).__name__}"

@@ -15,7 +15,6 @@ from tokentach.config.address import Address
 from tokentach.config.convert import BOOLEANS, BadSetting, KeyPath, convert
 from tokentach.config.labels import resolve_labels
 from tokentach.config.otlp import Otlp, read_otlp
-from tokentach.config.otlp_destination import Destination
 from tokentach.config.routes import DEFAULT_ROUTE, Route, resolve_routes
 from tokentach.config.schema import ModelSettings, Objectives, Settings, TlsSettings
 from tokentach.config.sources import Layer, Origin, Sources
@@ -33,10 +32,6 @@ class Config:
     listener_tls: ssl.SSLContext | None
     instance: str
     otlp: Otlp
-
-    @property
-    def tracing(self) -> Destination | None:
-        return self.otlp.traces.destination if self.otlp.traces else None
 
     def objectives(self, route: Route, model: str | None) -> Objectives:
         of_model = self.settings.models.get(model or "", ModelSettings()).objectives

@@ -28,8 +28,8 @@ class OtelVariables:
         """The name of the first variable that has a value, or else the last name."""
         return next(filter(self.text, names), names[-1])
 
-    def choice(self, name: str, choices: Collection[str], default: str) -> str:
-        value = self.text(name).lower()
+    def choice(self, name: str, default: str, *others: str) -> str:
+        value, choices = self.text(name).lower(), (default, *others)
         if value and value not in choices:
             self._ignore(name, value, f"one of {', '.join(choices)}", default)
         return value if value in choices else default
@@ -56,7 +56,7 @@ class OtelVariables:
         return next(iter(self.plug_ins(name, group)), None)
 
     def flag(self, name: str) -> bool:
-        return self.choice(name, ("true", "false"), "false") == "true"
+        return self.choice(name, "false", "true") == "true"
 
     def number(self, name: str, default: float, low: float = 0, high: float = _LARGEST) -> float:
         if value := self.text(name):

@@ -3,14 +3,18 @@
 They are read here and not by the SDK, which raises on some bad values and logs others with their secrets.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint
-from typing import Final
+from typing import Final, TypeVar
 
 from tokentach.config.otel_variables import OtelVariables
-from tokentach.config.otlp_destination import Destination, Signal, option_variable, read_destination
+from tokentach.config.otlp_destination import Destination, Signal, option_variable
+from tokentach.errors import UserError
 
+_Options = TypeVar("_Options")
+
+_EXPLICIT: Final = "explicit_bucket_histogram"
 _EXPONENTIAL: Final = "base2_exponential_bucket_histogram"
 
 
@@ -21,38 +25,52 @@ class Batching:
     max_batch: int
 
 
-@dataclass(frozen=True, slots=True)
 class SpanLimits:
-    attributes: int
-    value_length: int | None
-    events: int
-    event_attributes: int
+    def __init__(self, variables: OtelVariables) -> None:
+        attributes = variables.count("OTEL_ATTRIBUTE_COUNT_LIMIT", 128)
+        length = variables.first_set(
+            "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+        )
+        self.attributes = variables.count("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", attributes)
+        self.value_length = variables.count(length) if variables.text(length) else None
+        self.events = variables.count("OTEL_SPAN_EVENT_COUNT_LIMIT", 128)
+        self.event_attributes = variables.count("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT", attributes)
 
 
-@dataclass(frozen=True, slots=True)
 class Traces:
-    destination: Destination
-    batching: Batching
-    limits: SpanLimits
-    sampler: EntryPoint | None
-    sampler_argument: float | str | None
-    id_generator: EntryPoint | None
+    def __init__(self, variables: OtelVariables) -> None:
+        self.destination = Destination(variables, "traces")
+        self.batching = _batching(variables, "OTEL_BSP", delay_ms=5000)
+        self.limits = SpanLimits(variables)
+        self.id_generator = variables.plug_in("OTEL_PYTHON_ID_GENERATOR", "id_generator")
+        self.sampler = variables.plug_in("OTEL_TRACES_SAMPLER", "traces_sampler")
+        self.sampler_argument: float | str | None = variables.text("OTEL_TRACES_SAMPLER_ARG") or None
+        if self.sampler and self.sampler.name in ("traceidratio", "parentbased_traceidratio"):
+            self.sampler_argument = variables.number("OTEL_TRACES_SAMPLER_ARG", 1, high=1)
 
 
-@dataclass(frozen=True, slots=True)
 class Logs:
-    destination: Destination
-    batching: Batching
+    def __init__(self, variables: OtelVariables) -> None:
+        self.destination = Destination(variables, "logs")
+        self.batching = _batching(variables, "OTEL_BLRP", delay_ms=1000)
 
 
-@dataclass(frozen=True, slots=True)
 class MetricsPush:
-    destination: Destination
-    interval_s: float
-    delta: bool
-    exponential: bool
-    exemplars: bool
-    earlier_gen_ai_names: bool
+    def __init__(self, variables: OtelVariables) -> None:
+        self.destination = Destination(variables, "metrics")
+        self.interval_s = variables.number("OTEL_METRIC_EXPORT_INTERVAL", 60_000, low=1) / 1000
+        temporality = variables.choice(
+            "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "cumulative", "delta", "lowmemory"
+        )
+        self.delta = temporality != "cumulative"
+        aggregation = variables.choice(
+            "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", _EXPLICIT, _EXPONENTIAL
+        )
+        self.exponential = aggregation == _EXPONENTIAL
+        exemplars = variables.choice("OTEL_METRICS_EXEMPLAR_FILTER", "trace_based", "always_on", "always_off")
+        self.exemplars = exemplars != "always_off"
+        opted_in = variables.text("OTEL_SEMCONV_STABILITY_OPT_IN")
+        self.earlier_gen_ai_names = "gen_ai_latest_experimental" not in opted_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +87,17 @@ def read_otlp(environment: Mapping[str, str]) -> Otlp:
     variables = OtelVariables(environment)
     if variables.flag("OTEL_SDK_DISABLED"):
         return Otlp()
-    traces = _traces(variables) if _wants_traces(variables) else None
-    metrics = _metrics(variables) if _wants(variables, "metrics", "prometheus") else None
-    logs = _logs(variables) if _wants(variables, "logs") else None
+
+    def read(signal: Callable[[OtelVariables], _Options]) -> _Options | None:
+        try:
+            return signal(variables)
+        except UserError as error:
+            variables.warn(str(error))
+            return None
+
+    traces = read(Traces) if _wants_traces(variables) else None
+    metrics = read(MetricsPush) if _wants(variables, "metrics", "prometheus") else None
+    logs = read(Logs) if _wants(variables, "logs") else None
     if not (traces or metrics or logs):
         return Otlp(warnings=tuple(variables.warnings))
     propagators = tuple(variables.plug_ins("OTEL_PROPAGATORS", "propagator")) or None
@@ -100,62 +126,3 @@ def _batching(variables: OtelVariables, prefix: str, delay_ms: int) -> Batching:
     max_batch = variables.count(f"{prefix}_MAX_EXPORT_BATCH_SIZE", 128, low=1)
     delay_s = variables.number(f"{prefix}_SCHEDULE_DELAY", delay_ms, low=1) / 1000
     return Batching(delay_s, max_queue, min(max_batch, max_queue))
-
-
-def _traces(variables: OtelVariables) -> Traces | None:
-    destination = read_destination(variables, "traces")
-    if destination is None:
-        return None
-    sampler = variables.plug_in("OTEL_TRACES_SAMPLER", "traces_sampler")
-    argument: float | str | None = variables.text("OTEL_TRACES_SAMPLER_ARG") or None
-    if sampler and sampler.name in ("traceidratio", "parentbased_traceidratio"):
-        argument = variables.number("OTEL_TRACES_SAMPLER_ARG", 1, high=1)
-    batching = _batching(variables, "OTEL_BSP", delay_ms=5000)
-    id_generator = variables.plug_in("OTEL_PYTHON_ID_GENERATOR", "id_generator")
-    return Traces(destination, batching, _span_limits(variables), sampler, argument, id_generator)
-
-
-def _span_limits(variables: OtelVariables) -> SpanLimits:
-    attributes = variables.count("OTEL_ATTRIBUTE_COUNT_LIMIT", 128)
-    length = variables.first_set(
-        "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
-    )
-    return SpanLimits(
-        variables.count("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", attributes),
-        variables.count(length) if variables.text(length) else None,
-        variables.count("OTEL_SPAN_EVENT_COUNT_LIMIT", 128),
-        variables.count("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT", attributes),
-    )
-
-
-def _logs(variables: OtelVariables) -> Logs | None:
-    destination = read_destination(variables, "logs")
-    return Logs(destination, _batching(variables, "OTEL_BLRP", delay_ms=1000)) if destination else None
-
-
-def _metrics(variables: OtelVariables) -> MetricsPush | None:
-    destination = read_destination(variables, "metrics")
-    if destination is None:
-        return None
-    temporality = variables.choice(
-        "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE",
-        ("cumulative", "delta", "lowmemory"),
-        "cumulative",
-    )
-    aggregation = variables.choice(
-        "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
-        ("explicit_bucket_histogram", _EXPONENTIAL),
-        "explicit_bucket_histogram",
-    )
-    exemplars = variables.choice(
-        "OTEL_METRICS_EXEMPLAR_FILTER", ("trace_based", "always_on", "always_off"), "trace_based"
-    )
-    return MetricsPush(
-        destination,
-        interval_s=variables.number("OTEL_METRIC_EXPORT_INTERVAL", 60_000, low=1) / 1000,
-        delta=temporality != "cumulative",
-        exponential=aggregation == _EXPONENTIAL,
-        exemplars=exemplars != "always_off",
-        earlier_gen_ai_names="gen_ai_latest_experimental"
-        not in variables.text("OTEL_SEMCONV_STABILITY_OPT_IN"),
-    )

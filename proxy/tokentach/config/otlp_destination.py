@@ -2,8 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint
+from functools import partial
 from os.path import isfile
 from typing import Final, Literal
 
@@ -16,24 +15,40 @@ from tokentach.errors import UserError
 Signal = Literal["traces", "metrics", "logs"]
 
 _HEADER_NAME: Final = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+_CREDENTIAL_PROVIDER: Final = "OTEL_PYTHON_EXPORTER_OTLP_HTTP_{}CREDENTIAL_PROVIDER"
 _SECONDS_BELOW: Final = 100
 _UNLIMITED_S: Final = 3600
 
 
-@dataclass(frozen=True, slots=True)
 class Destination:
-    signal: Signal
-    protocol: str  # `http/protobuf` or `grpc`
-    url: URL = field(repr=False)  # its scheme says whether TLS is used, for gRPC too
-    headers: dict[str, str | None] = field(repr=False)  # None keeps the exporter from sending a bad one
-    compression: str
-    timeout_s: float
-    ca_file: str | None
-    cert_file: str | None
-    key_file: str | None
-    proxy: URL | None = field(repr=False)
-    credential_provider: EntryPoint | None  # for HTTP. The gRPC exporters find theirs by themselves
-    unix_socket: str | None  # a gRPC target such as unix:///run/otel.sock, which replaces the URL's host
+    def __init__(self, variables: OtelVariables, signal: Signal) -> None:
+        """Raises UserError if it is not clear where to send."""
+        option = partial(option_variable, variables, signal)
+        address = variables.text(option("ENDPOINT"))
+        self.signal = signal
+        self.protocol = variables.choice(option("PROTOCOL"), "http/protobuf", "grpc")
+        # A gRPC target such as unix:///run/otel.sock, which replaces the URL's host.
+        self.unix_socket = address if address.startswith("unix:") else None
+        self.ca_file = _file(variables, option("CERTIFICATE"))
+        self.cert_file = _file(variables, option("CLIENT_CERTIFICATE"))
+        self.key_file = _file(variables, option("CLIENT_KEY"))
+        self.headers = _headers(variables, option("HEADERS"))
+        self.compression = variables.choice(option("COMPRESSION"), "none", "gzip", "deflate")
+        self.timeout_s = _timeout_s(variables.number(option("TIMEOUT"), 10_000))
+        # For HTTP. The gRPC exporters find theirs by themselves.
+        provider = variables.first_set(*map(_CREDENTIAL_PROVIDER.format, ("", f"{signal.upper()}_")))
+        self.credential_provider = variables.plug_in(provider, "otlp_credential_provider")
+        try:
+            if self.protocol == "grpc":
+                self.url = _grpc_url(variables, signal)  # its scheme says whether TLS is used
+                self.proxy = None if self.unix_socket else _grpc_proxy(variables, self.url)
+            else:
+                self.url = _http_url(variables, signal)
+                self.proxy = egress_proxy(self.url, variables.environment)
+                bundle = variables.text(variables.first_set("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
+                self.ca_file = self.ca_file or bundle or None
+        except UserError as error:
+            raise UserError(f"{str(error).rstrip('.')}. No {signal} are sent.") from None
 
     @property
     def endpoint(self) -> str:
@@ -47,47 +62,11 @@ def option_variable(variables: OtelVariables, signal: Signal, option: str) -> st
     )
 
 
-def read_destination(variables: OtelVariables, signal: Signal) -> Destination | None:
-    """None, with a warning, if it is not clear where to send."""
-
-    def option(name: str) -> str:
-        return option_variable(variables, signal, name)
-
-    def file(name: str) -> str | None:
-        path = variables.text(option(name))
-        if path and not isfile(path):  # noqa: PTH113 (Path.is_file raises on a folder that we may not enter)
-            variables.warn(f"{option(name)}: there is no file {path}.")
-        return path or None
-
-    protocol = variables.choice(option("PROTOCOL"), ("http/protobuf", "grpc"), "http/protobuf")
-    unix_socket = address if (address := variables.text(option("ENDPOINT"))).startswith("unix:") else None
-    try:
-        url = _grpc_url(variables, signal) if protocol == "grpc" else _http_url(variables, signal)
-        if protocol != "grpc":
-            proxy = egress_proxy(url, variables.environment)
-        else:
-            proxy = None if unix_socket else _grpc_proxy(variables, url)
-    except UserError as error:
-        variables.warn(f"{str(error).rstrip('.')}. No {signal} are sent.")
-        return None
-    bundle = variables.text(variables.first_set("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
-    provider = variables.first_set(
-        *(f"OTEL_PYTHON_EXPORTER_OTLP_HTTP_{part}CREDENTIAL_PROVIDER" for part in ("", f"{signal.upper()}_"))
-    )
-    return Destination(
-        signal,
-        protocol,
-        url,
-        _headers(variables, option("HEADERS")),
-        variables.choice(option("COMPRESSION"), ("gzip", "deflate", "none"), "none"),
-        _timeout_s(variables.number(option("TIMEOUT"), 10_000)),
-        file("CERTIFICATE") or (bundle if bundle and protocol != "grpc" else None),
-        file("CLIENT_CERTIFICATE"),
-        file("CLIENT_KEY"),
-        proxy,
-        variables.plug_in(provider, "otlp_credential_provider"),
-        unix_socket,
-    )
+def _file(variables: OtelVariables, variable: str) -> str | None:
+    path = variables.text(variable)
+    if path and not isfile(path):  # noqa: PTH113 (Path.is_file raises on a folder that we may not enter)
+        variables.warn(f"{variable}: there is no file {path}.")
+    return path or None
 
 
 def _grpc_proxy(variables: OtelVariables, url: URL) -> URL | None:
@@ -130,6 +109,7 @@ def _grpc_url(variables: OtelVariables, signal: Signal) -> URL:
 
 
 def _headers(variables: OtelVariables, variable: str) -> dict[str, str | None]:
+    """A bad one is None, which keeps the exporter from reading it again and sending it."""
     headers: dict[str, str | None] = {}
     for name, value in variables.pairs(variable).items():
         valid = _HEADER_NAME.fullmatch(name.lower()) and value.isascii() and value.isprintable()

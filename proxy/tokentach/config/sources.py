@@ -80,7 +80,7 @@ class Sources:
     def explain(self, error: BadSetting) -> UserError:
         known = (error.path[:length] for length in range(len(error.path), 0, -1))
         origin = next((self._origins[path].name for path in known if path in self._origins), "configuration")
-        return UserError(f"{origin}: {'.'.join(error.path)}: {error.problem}")
+        return UserError(f"{origin}: {error}")
 
 
 @cache

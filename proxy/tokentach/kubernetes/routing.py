@@ -292,7 +292,7 @@ class _Planner:
             )
         if not slash and upstream:
             kept = before.path_below(upstream) if before else None
-            usual = builtin.sdk_path if builtin and not parse_base_url(upstream).path else ""
+            usual = sdk_of(builtin.provider).path if builtin and not parse_base_url(upstream).path else ""
             path = usual if kept is None else kept
         destination = f"{upstream}{path}"
         if not is_known:

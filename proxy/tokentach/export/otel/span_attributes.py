@@ -1,10 +1,8 @@
 """What a span says about a record. A new field of the record becomes `tokentach.<field>` by itself."""
 
-from operator import attrgetter
 from typing import Any, Final
 
 from msgspec import Struct
-from msgspec.structs import astuple
 from yarl import URL
 
 from tokentach.record import GENERATION_OPERATIONS, Record
@@ -26,11 +24,6 @@ _LEFT_OUT: Final = (
     *_STANDARD,
 )
 _OWN: Final = {field: f"tokentach.{field}" for field in Record.__struct_fields__ if field not in _LEFT_OUT}
-_standard_values: Final = attrgetter(*_STANDARD)
-_own_values: Final = attrgetter(*_OWN)
-_MAPPINGS: Final = tuple(
-    name for field, name in _OWN.items() if "dict[" in str(Record.__annotations__[field])
-)
 
 # The conventions have renamed these. Our `provider` label keeps its value, so that queries go on working.
 _RENAMED_PROVIDERS: Final = {"mistral_ai": "mistral"}
@@ -42,24 +35,6 @@ class Usage(Struct, frozen=True):
     cache_read: int | None
     cache_write: int | None
     reasoning: int | None
-
-
-# In the order of the values in `span_attributes`.
-_NAMES: Final = (
-    *_STANDARD.values(),
-    "gen_ai.provider.name",
-    "gen_ai.request.stream",
-    "gen_ai.response.time_to_first_chunk",
-    "gen_ai.usage.input_tokens",
-    "gen_ai.usage.output_tokens",
-    "gen_ai.usage.cache_read.input_tokens",
-    "gen_ai.usage.cache_write.input_tokens",
-    "gen_ai.usage.reasoning.output_tokens",
-    "server.address",
-    "server.port",
-    "error.type",
-    *_OWN.values(),
-)
 
 
 def reported_usage(record: Record) -> Usage:
@@ -105,23 +80,29 @@ def time_to_first_chunk(record: Record) -> float | None:
 
 def span_attributes(record: Record, upstream: URL | None) -> dict[str, Any]:
     """The standard ones come first, so that they are the ones kept under a limit on the count."""
-    values: tuple[Any, ...] = (
-        *_standard_values(record),
-        record.provider and provider_name(record.provider),
-        record.request_stream or None,
-        time_to_first_chunk(record),
-        *astuple(reported_usage(record)),
-        *((None, None) if upstream is None else (upstream.host, upstream.port)),
-        error_type(record),
-        *_own_values(record),
-    )
-    attributes = {name: value for name, value in zip(_NAMES, values, strict=True) if value is not None}
-    for name in _MAPPINGS:
-        if mapping := attributes.pop(name, None):
-            attributes |= {f"{name}.{key}": value for key, value in mapping.items()}
+    usage = reported_usage(record)
+    attributes = {
+        **{name: getattr(record, field) for field, name in _STANDARD.items()},
+        "gen_ai.provider.name": record.provider and provider_name(record.provider),
+        "gen_ai.request.stream": record.request_stream or None,
+        "gen_ai.response.time_to_first_chunk": time_to_first_chunk(record),
+        "gen_ai.usage.input_tokens": usage.input,
+        "gen_ai.usage.output_tokens": usage.output,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
+        "server.address": None if upstream is None else upstream.host,
+        "server.port": None if upstream is None else upstream.port,
+        "error.type": error_type(record),
+    }
+    for field, name in _OWN.items():
+        if isinstance(value := getattr(record, field), dict):
+            attributes |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            attributes[name] = value
     if error_type(record) and not record.finish_reasons and record.operation in GENERATION_OPERATIONS:
         attributes[_STANDARD["finish_reasons"]] = ["error"]
-    return attributes
+    return {name: value for name, value in attributes.items() if value is not None}
 
 
 def span_events(record: Record) -> list[tuple[str, float, dict[str, float]]]:
