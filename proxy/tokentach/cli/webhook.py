@@ -15,7 +15,7 @@ from tokentach.errors import UserError
 from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.settings import SETTINGS, apply_settings
 from tokentach.kubernetes.webhook.admission import check_defaults
-from tokentach.kubernetes.webhook.certificate import Certificate, FileCertificate
+from tokentach.kubernetes.webhook.certificate import FileCertificate
 from tokentach.kubernetes.webhook.generated_certificate import GeneratedCertificate
 from tokentach.kubernetes.webhook.server import WebhookMetrics, admission_server
 from tokentach.serve.admin import admin_server
@@ -90,7 +90,7 @@ def webhook(
     defaults = apply_settings(Options(), given_values(flags))
     check_defaults(defaults)
     addresses = Address.parse(address, "--listen"), Address.parse(admin_address, "--admin-listen")
-    certificate: Certificate
+    certificate: FileCertificate | GeneratedCertificate
     if cert_file and key_file and not configuration:
         certificate = FileCertificate(cert_file, key_file)
     elif configuration and host and not (cert_file or key_file):
@@ -119,7 +119,7 @@ def webhook(
     run_until_signalled(main)
 
 
-async def _keep_fresh(certificate: Certificate, metrics: WebhookMetrics) -> None:
+async def _keep_fresh(certificate: FileCertificate | GeneratedCertificate, metrics: WebhookMetrics) -> None:
     while True:
         try:
             await certificate.refresh()

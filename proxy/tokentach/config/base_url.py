@@ -61,3 +61,10 @@ def parse_base_url(text: str, variable: str = "") -> BaseUrl:
         raise ValueError("is an address to listen on")
     own_port = None if port == _DEFAULT_PORTS[parts.scheme] else port
     return BaseUrl(parts.scheme, parts.hostname, own_port, parts.path)
+
+
+def base_url_or_none(value: object, variable: str = "") -> BaseUrl | None:
+    try:
+        return parse_base_url(value, variable) if isinstance(value, str) else None
+    except ValueError:
+        return None

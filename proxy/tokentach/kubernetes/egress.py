@@ -1,9 +1,7 @@
 """Keeps the pod's way out working: the sidecar now makes the calls that the application made."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import Final
 
 from yarl import URL
@@ -15,11 +13,12 @@ from tokentach.kubernetes.changes import Changes
 from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.routing import Assignment
 from tokentach.kubernetes.workloads import (
+    REFERENCE,
+    KeyReference,
     Object,
     Workload,
     declared_variable,
-    env_sources,
-    key_references,
+    inherited_references,
     literal_value,
 )
 
@@ -28,7 +27,8 @@ _PROXIES: Final = ("HTTPS_PROXY", "https_proxy", *_PLAIN_HTTP_PROXIES)
 _EXEMPTIONS: Final = ("NO_PROXY", "no_proxy")
 _LOOPBACK: Final = ("127.0.0.1", "localhost")
 _CA_BUNDLES: Final = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-_REFERENCE: Final = re.compile(r"\$\(([^)]+)\)")
+# Elsewhere than in the application, so that it hides none of the image's own certificates.
+_CA_FOLDER: Final = "/etc/tokentach-ca"
 
 
 @dataclass
@@ -112,7 +112,7 @@ def _proxy_settings(workload: Workload, container: Object, options: Options) -> 
                 f"sidecar needs too. Name its source: --egress-from {unseen[0]}."
             )
         if entry is not None and name not in found and name not in referrers:
-            for other in _REFERENCE.findall(entry.get("value") or ""):
+            for other in REFERENCE.findall(entry.get("value") or ""):
                 add(other, (*referrers, name))
             found[name] = dict(entry)
 
@@ -127,8 +127,7 @@ def _proxy_settings(workload: Workload, container: Object, options: Options) -> 
         entry = found.pop(name, {})
         value = entry.get("value") or ""
         if f"$({name})" in value:  # it extends the list that `envFrom` gives
-            entry = workload.variable(container | {"env": []}, name) or {}
-            entry = entry or _from_flag(container, name, options) or {}
+            entry = workload.inherited_variable(container, name) or _from_flag(container, name, options) or {}
         if entry.get("valueFrom"):
             found[f"ORIGINAL_{name}"] = entry | {"name": f"ORIGINAL_{name}"}
             value = (value or f"$({name})").replace(f"$({name})", f"$(ORIGINAL_{name})")
@@ -138,7 +137,7 @@ def _proxy_settings(workload: Workload, container: Object, options: Options) -> 
 
 def _inherited_settings(workload: Workload, containers: list[Object], options: Options) -> list[Object]:
     """Optional references to each proxy variable that an unseen source may hold, so that none is bypassed."""
-    entries = []
+    entries: list[Object] = []
     for name in (*_PROXIES, *_EXEMPTIONS):
         places = dict.fromkeys(
             place
@@ -146,29 +145,24 @@ def _inherited_settings(workload: Workload, containers: list[Object], options: O
             for place in _unseen_places(workload, container, name)
             if place[:2] != options.egress_from
         )
-        for number, (kind, source, key) in enumerate(places, 1):
-            reference = {f"{kind}KeyRef": {"name": source, "key": key, "optional": True}}
-            entries.append({"name": f"{INHERITED}{number}_{name}", "valueFrom": reference})
+        entries += (each.as_entry(f"{INHERITED}{number}_{name}") for number, each in enumerate(places, 1))
     return entries
 
 
-def _unseen_places(workload: Workload, container: Object, name: str) -> Iterator[tuple[str, str, str]]:
+def _unseen_places(workload: Workload, container: Object, name: str) -> Iterator[KeyReference]:
     entry = declared_variable(container, name)
     if entry and f"$({name})" not in (entry.get("value") or ""):
         return  # `env` beats `envFrom`, unless it extends that value
-    for kind, source, key in key_references(container | {"env": []}, name):
-        if (kind, source) not in workload.sources:
-            yield kind, source, key
-        elif key in workload.sources[kind, source]:
+    for each in inherited_references(container, name):
+        if each[:2] not in workload.sources:
+            yield each
+        elif each.key in workload.sources[each[:2]]:
             return  # it hides the weaker sources
 
 
 def _from_flag(container: Object, name: str, options: Options) -> Object | None:
-    for kind, source, prefix in env_sources(container):
-        if (kind, source) == options.egress_from and name.startswith(prefix):
-            reference = {"name": source, "key": name.removeprefix(prefix), "optional": True}
-            return {"name": name, "valueFrom": {f"{kind}KeyRef": reference}}
-    return None
+    keys = inherited_references(container, name)
+    return next((each.as_entry(name) for each in keys if each[:2] == options.egress_from), None)
 
 
 def _exempt_loopback(workload: Workload, container: Object, changes: Changes) -> None:
@@ -200,12 +194,9 @@ def _carry_ca_bundle(workload: Workload, containers: list[Object], egress: Egres
             if (entry := workload.variable(container, name)) is None:
                 continue
             path = literal_value(entry) or ""
-            if found := workload.mounted_file(container, path):
-                mount, rest = found
-                # Elsewhere than in the application, so that it hides none of the image's own certificates.
-                place = PurePosixPath("/etc/tokentach-ca")
-                egress.mounts.append(mount | {"mountPath": str(place), "readOnly": True})
-                egress.env.append({"name": "SSL_CERT_FILE", "value": str(place / rest)})
+            if found := workload.mounted_file(container, path, _CA_FOLDER):
+                egress.mounts.append(found[0])
+                egress.env.append({"name": "SSL_CERT_FILE", "value": found[1]})
                 egress.notes.append(f"the sidecar trusts the certificates in {path}.")
                 return
             egress.notes.append(

@@ -4,13 +4,6 @@ from dataclasses import dataclass, field
 from typing import Final
 
 TRAFFIC_PORT: Final = 8642
-ADMIN_PORT: Final = 9642
-
-# From measured use: see docs/evidence.md. A test holds deploy/sidecar.yaml to them.
-CPU_REQUEST: Final = "70m"
-CPU_LIMIT: Final = "1"
-MEMORY_REQUEST: Final = "144Mi"  # with the OpenTelemetry SDK, which loads when an endpoint is set
-MEMORY_LIMIT: Final = "512Mi"
 
 
 @dataclass(frozen=True)
@@ -31,9 +24,10 @@ class Options:
     sidecar_env: dict[str, str] = field(default_factory=dict)
     scrape_annotations: bool = True
     port: int = TRAFFIC_PORT
-    admin_port: int = ADMIN_PORT
-    cpu: tuple[str, str] = (CPU_REQUEST, CPU_LIMIT)
-    memory: tuple[str, str] = (MEMORY_REQUEST, MEMORY_LIMIT)
+    admin_port: int = 9642
+    # Requests and limits, from measured use: see docs/evidence.md. A test holds deploy/sidecar.yaml to them.
+    cpu: tuple[str, str] = ("70m", "1")
+    memory: tuple[str, str] = ("144Mi", "512Mi")  # with the SDK, which loads when an endpoint is set
     # Whether a known variable that comes from a Secret or a ConfigMap is routed without being named.
     follows_references: bool = False
     # Named variables that no container is seen to have, and that an `envFrom` source is trusted to give.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Final
 
-from tokentach.config.base_url import BaseUrl, parse_base_url
+from tokentach.config.base_url import base_url_or_none
 from tokentach.config.builtin import BUILTIN_ROUTES
 from tokentach.config.route_names import name_for_url
 from tokentach.errors import UserError
@@ -168,7 +168,7 @@ class EarlierSidecar:
         edited = set()
         for (container, variable), value in self._routed.items():
             match = self._route_url.match(value)
-            original = _parse((record.env[container][variable].was or {}).get("value"), variable)
+            original = base_url_or_none((record.env[container][variable].was or {}).get("value"), variable)
             if not match or not original or options.variables.get(variable):
                 continue
             name, path = match[1], value[match.end() :]
@@ -181,7 +181,7 @@ class EarlierSidecar:
     def _upstream(self, name: str) -> str | None:
         """None if a variable or the ConfigMap gives it."""
         if name in self._routes:
-            url = _parse(self._routes[name].get("upstream"))
+            url = base_url_or_none(self._routes[name].get("upstream"))
             return str(url).rstrip("/") if url else None
         is_builtin = name in BUILTIN_ROUTES and not named(self._spec.get("volumes"), sidecar.CONFIG_VOLUME)
         return BUILTIN_ROUTES[name].upstream if is_builtin else None
@@ -217,7 +217,7 @@ class EarlierSidecar:
         for (container, name), value in self._routed.items():
             before = self._destination(value)
             entry = declared_variable(named(workload.containers, container) or {}, name)
-            literal = _parse(literal_value(entry), name)
+            literal = base_url_or_none(literal_value(entry), name)
             after = assigned.get((container, name)) or (str(literal) if literal else literal_value(entry))
             if before and before.rstrip("/") != (after or "").rstrip("/"):
                 is_known = literal or (container, name) in assigned
@@ -253,10 +253,3 @@ class EarlierSidecar:
             before, after = (named(spec.get("volumes"), name) for spec in (self._spec, workload.spec))
             if before and not (after and sidecar.includes(before, after)):
                 yield f"the volume {name}"
-
-
-def _parse(value: object, variable: str = "") -> BaseUrl | None:
-    try:
-        return parse_base_url(value, variable) if isinstance(value, str) else None
-    except ValueError:
-        return None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from tokentach.config.base_url import LIST_SEPARATOR, BaseUrl, parse_base_url
+from tokentach.config.base_url import LIST_SEPARATOR, BaseUrl, base_url_or_none, parse_base_url
 from tokentach.config.builtin import BUILTIN_ROUTES
 from tokentach.config.route_names import name_for_reference, name_for_url
 from tokentach.config.sdks import AZURE_OPENAI, BASE_URL_VARIABLES, OLLAMA, OPENAI, SIGNED_VARIABLES, sdk_of
@@ -210,19 +210,17 @@ class _Planner:
                     f"{self._workload}: {name} cannot be followed: {key} of ConfigMap {source} {problem}."
                 ) from None
             break
-        # Optional, so that a missing value fails one route and not the whole pod.
-        sources = [
-            {f"{kind}KeyRef": {"name": source, "key": key, "optional": True}} for kind, source, key in places
-        ]
+        sources = [each.as_entry(name)["valueFrom"] for each in places]
         followed = self.routing.followed
         route = next((each for each in followed if [e["valueFrom"] for e in followed[each]] == sources), None)
         if route is None:
-            route = self._free_name(name_for_reference(without_kustomize_hash(places[0][1]), places[0][2]))
+            route = self._free_name(
+                name_for_reference(without_kustomize_hash(places[0].source), places[0].key)
+            )
             first = 1 + sum(map(len, followed.values()))
             suffix = name.replace(".", "_").replace("-", "_")
             followed[route] = [
-                {"name": f"UPSTREAM_{number}_{suffix}", "valueFrom": each}
-                for number, each in enumerate(sources, first)
+                each.as_entry(f"UPSTREAM_{n}_{suffix}") for n, each in enumerate(places, first)
             ]
         where = ", or else ".join(f"{key} of {_KIND_NAMES[kind]} {source}" for kind, source, key in places)
         self._assign(container, name, route, "", f"the URL in {where}")
@@ -281,7 +279,7 @@ class _Planner:
         builtin, path = BUILTIN_ROUTES.get(route), slash + rest
         upstream = self.routing.routes.get(route)
         entry = self._workload.variable(container, name)
-        before = _parse_or_none(literal_value(entry), name)
+        before = base_url_or_none(literal_value(entry), name)
         is_known = upstream is not None or not self._options.config_map
         if upstream is None and builtin:
             upstream = builtin.upstream
@@ -328,13 +326,6 @@ def _rivals(provider: str) -> tuple[str, ...]:
 
 def _holds_list(variable: str) -> bool:
     return variable.endswith("URLS")
-
-
-def _parse_or_none(value: str | None, variable: str) -> BaseUrl | None:
-    try:
-        return parse_base_url(value or "", variable)
-    except ValueError:
-        return None
 
 
 def _describe_source(entry: Object) -> str:

@@ -1,18 +1,14 @@
 """Checks the sidecar's configuration ahead of time. A sidecar that refuses it keeps its pod from starting."""
 
-import re
 from dataclasses import replace
 from functools import lru_cache
-from typing import Final
 
 from tokentach.config.load import Config, preview_config
 from tokentach.errors import UserError
 from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.routing import Routing
 from tokentach.kubernetes.sidecar import CONFIG_KEY
-from tokentach.kubernetes.workloads import Object, Workload, without_kustomize_hash
-
-_REFERENCE: Final = re.compile(r"\$\(([^)]+)\)")
+from tokentach.kubernetes.workloads import REFERENCE, Object, Workload, without_kustomize_hash
 
 
 def check_sidecar_config(workload: Workload, options: Options, container: Object, routing: Routing) -> None:
@@ -73,6 +69,6 @@ def _environment(container: Object) -> dict[str, str]:
     for entry in container["env"]:
         if "fieldRef" in (entry.get("valueFrom") or {}):
             values[entry["name"]] = "127.0.0.1"
-        elif (text := entry.get("value")) and set(_REFERENCE.findall(text)) <= values.keys():
-            values[entry["name"]] = _REFERENCE.sub(lambda match: values[match[1]], text)
+        elif (text := entry.get("value")) and set(REFERENCE.findall(text)) <= values.keys():
+            values[entry["name"]] = REFERENCE.sub(lambda match: values[match[1]], text)
     return values

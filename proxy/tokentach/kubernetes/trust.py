@@ -4,7 +4,6 @@ Most programs read one file of authorities, which a variable replaces. So an ini
 hold the old authorities and the sidecar's, into a volume that the application mounts.
 """
 
-from pathlib import PurePosixPath
 from typing import Final
 
 from tokentach.errors import UserError
@@ -62,14 +61,13 @@ def _original(workload: Workload, container: Object, name: str, mounts: list[Obj
     entry = workload.variable(container, name)
     if entry is None or literal_value(entry) == "":
         return ""
-    found = workload.mounted_file(container, literal_value(entry) or "")
+    found = workload.mounted_file(container, literal_value(entry) or "", f"{_ORIGINALS}/{len(mounts)}")
     if found is None:
         raise UserError(
             f"{workload}, container {container['name']}: --tls-secret must add to the authorities in {name}, "
             "but can read that file only from a volume other than an emptyDir. Mount it from a ConfigMap, "
             "and spell out its path."
         )
-    mount, rest = found
-    place = PurePosixPath(_ORIGINALS, str(len(mounts)))
-    mounts.append(mount | {"mountPath": str(place), "readOnly": True})
-    return str(place / rest)
+    mount, path = found
+    mounts.append(mount)
+    return path

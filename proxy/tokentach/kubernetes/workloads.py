@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -34,6 +34,7 @@ _POD_PATHS: Final = _OWN_POD_PATHS | _CUSTOM_POD_PATHS
 KINDS: Final = tuple(kind for _, kind in _OWN_POD_PATHS)
 CUSTOM_KINDS: Final = tuple(kind for _, kind in _CUSTOM_POD_PATHS)
 
+REFERENCE: Final = re.compile(r"\$\(([^)]+)\)")  # to another variable, which the kubelet expands
 _KUSTOMIZE_HASH: Final = re.compile(r"-[2456789bcdfghkmt]{10}$")
 
 
@@ -92,6 +93,17 @@ class _Pod(Struct):
     metadata: _Metadata | None = None
 
 
+class KeyReference(NamedTuple):
+    kind: str  # `configMap` or `secret`
+    source: str
+    key: str
+
+    def as_entry(self, name: str) -> Object:
+        """Optional, so that a missing value fails at most one route, and not the whole pod."""
+        reference = {"name": self.source, "key": self.key, "optional": True}
+        return {"name": name, "valueFrom": {f"{self.kind}KeyRef": reference}}
+
+
 @dataclass(frozen=True)
 class Workload:
     kind: str
@@ -124,20 +136,20 @@ class Workload:
 
     def variable(self, container: Object, name: str) -> Object | None:
         """The `env` entry that sets `name`, or one that says the same as the `envFrom` that is known to."""
-        if entry := declared_variable(container, name):
-            return entry
-        for kind, source, prefix in reversed([*env_sources(container)]):
-            key = name.removeprefix(prefix)
-            if name.startswith(prefix) and key in self.sources.get((kind, source), ()):
-                reference = {"name": source, "key": key, "optional": True}
-                return {"name": name, "valueFrom": {f"{kind}KeyRef": reference}}
-        return None
+        return declared_variable(container, name) or self.inherited_variable(container, name)
+
+    def inherited_variable(self, container: Object, name: str) -> Object | None:
+        keys = inherited_references(container, name)
+        return next(
+            (each.as_entry(name) for each in keys if each.key in self.sources.get(each[:2], ())), None
+        )
 
     def unseen_sources(self, container: Object, *variables: str) -> list[str]:
         """The container's `envFrom` sources that are not in this input, as kubectl names them.
 
         Given variables, only those sources that could set one of them.
         """
+        places: list[tuple[str, str, str]]
         if variables:
             places = [each for name in variables for each in reversed(key_references(container, name))]
         else:
@@ -145,8 +157,8 @@ class Workload:
         unseen = (f"{kind.lower()}/{name}" for kind, name, _ in places if (kind, name) not in self.sources)
         return list(dict.fromkeys(unseen))
 
-    def mounted_file(self, container: Object, file: str) -> tuple[Object, PurePosixPath] | None:
-        """How a container that starts before all others can mount this file, and its path in that mount."""
+    def mounted_file(self, container: Object, file: str, place: str) -> tuple[Object, str] | None:
+        """The mount at `place` that gives this file to a container which starts first, and its path there."""
         path = PurePosixPath(file)
         mounts = [
             each for each in container.get("volumeMounts") or () if path.is_relative_to(each["mountPath"])
@@ -157,7 +169,8 @@ class Workload:
         if not mount or not volume or "emptyDir" in volume or mount.get("subPathExpr"):
             return None
         kept = {key: mount[key] for key in ("name", "subPath") if key in mount}
-        return kept, path.relative_to(mount["mountPath"])
+        inside = path.relative_to(mount["mountPath"])
+        return kept | {"mountPath": place, "readOnly": True}, str(place / inside)
 
 
 @dataclass(frozen=True)
@@ -175,20 +188,25 @@ def without_kustomize_hash(name: str) -> str:
     return _KUSTOMIZE_HASH.sub("", name)
 
 
-def key_references(container: Object, name: str) -> list[tuple[str, str, str]]:
-    """(`configMap` or `secret`, its name, the key) for whatever may set the variable, strongest first."""
-    inherited = [
-        (kind, source, name.removeprefix(prefix))
+def inherited_references(container: Object, name: str) -> list[KeyReference]:
+    """The keys through which `envFrom` may set the variable, strongest first."""
+    return [
+        KeyReference(kind, source, name.removeprefix(prefix))
         for kind, source, prefix in reversed([*env_sources(container)])
         if name.startswith(prefix) and name != prefix
     ]
+
+
+def key_references(container: Object, name: str) -> list[KeyReference]:
+    """The same for `env` and `envFrom` together."""
+    inherited = inherited_references(container, name)
     if (entry := declared_variable(container, name)) is None:
         return inherited
     for kind in ("configMap", "secret"):
         reference = _mapping((entry.get("valueFrom") or {}).get(f"{kind}KeyRef"))
         if reference.get("name") and reference.get("key"):
             # The kubelet skips an optional entry whose key is missing, which leaves what `envFrom` gave.
-            own = kind, str(reference["name"]), str(reference["key"])
+            own = KeyReference(kind, str(reference["name"]), str(reference["key"]))
             return [own, *inherited] if is_optional_reference(entry) else [own]
     return []
 
@@ -218,10 +236,8 @@ def env_sources(container: Object) -> Iterator[tuple[str, str, str]]:
 
 
 def find_workloads(documents: list[Any]) -> Contents:
-    copies: list[Any] = []
     objects: list[tuple[str, str, Object]] = []
-    for document in documents:
-        copies.append(_collect(document, objects))
+    copies = [_collect(document, objects) for document in documents]
     sources: list[tuple[str, tuple[str, str], Object]] = []
     nearby: dict[str, dict[tuple[str, str], Object]] = {}
     workloads, unsupported = [], []

@@ -2,24 +2,15 @@
 
 import ssl
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
 
 
-class Certificate(Protocol):
-    context: ssl.SSLContext
-    refresh_every_s: float
-    is_usable: bool  # whether the API server can be expected to accept it
-
-    async def refresh(self) -> None:
-        """Raises UserError if it fails. The certificate in use then stays."""
-
-
 class FileCertificate:
     refresh_every_s: float = 1
-    is_usable = True
+    is_usable = True  # whether the API server can be expected to accept it
 
     def __init__(self, cert_file: Path, key_file: Path) -> None:
         self._files = cert_file, key_file
@@ -29,6 +20,7 @@ class FileCertificate:
         self.context.sni_callback = self._use_current
 
     async def refresh(self) -> None:
+        """Raises UserError if it fails. The certificate in use then stays."""
         if (contents := self._read()) != self._contents:
             self._current = server_context(*self._files)
             self._contents = contents
