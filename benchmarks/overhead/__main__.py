@@ -36,6 +36,7 @@ COLUMNS = {
     "speed_error": ("Speed error p99", "{:.3f}%"),
     "lag": ("`lag_s` p50", "{:.1f} ms"),
     "wrong": ("Wrong records", "{:.0f}"),
+    "failed": ("Failed requests", "{:.0f}"),
     "lost": ("Measurements lost", "{:.0f}"),
 }
 

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from websockets.frames import Frame, Opcode
 
-from benchmarks.overhead.formats import CALL_ID, reply_parts, request_body
+from benchmarks.overhead.formats import CALL_ID, reply_parts, request_parts
 from benchmarks.overhead.provider import UPGRADE, Call, body_after
 from tokentach.relay.bodies import SizedBody
 
@@ -37,24 +37,25 @@ class Client(asyncio.Protocol):
     async def call(self):
         """Returns the call's id."""
         ask, call_id = self._ask, f"call-{next(_NUMBERS):010d}"
-        before, _, after = request_body(ask.form, ask.prompt_bytes).rpartition(CALL_ID.encode())
-        body = before + call_id.encode() + after
+        before, after = request_parts(ask.form, ask.prompt_bytes)
+        body = [before, call_id.encode(), after]
         if ask.form.is_websocket:
-            request = Frame(Opcode.TEXT, body).serialize(mask=True)
+            request = [Frame(Opcode.TEXT, b"".join(body)).serialize(mask=True)]
             self._body = SizedBody(sum(map(len, reply_parts(ask.form, ask.tokens, ask.usage))))
         else:
-            request = (
+            head = (
                 b"POST %b HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-                b"Authorization: Bearer sk-benchmark-only-0123456789\r\nContent-Length: %d\r\n\r\n%b"
-            ) % (self._path, len(body), body)
+                b"Authorization: Bearer sk-benchmark-only-0123456789\r\nContent-Length: %d\r\n\r\n"
+            )
+            request = [head % (self._path, sum(map(len, body))), *body]
         self._bytes_received = 0
         self._call = self._provider.calls[call_id] = Call(ask, perf_counter())
-        await self._send(request)
+        await self._send(*request)
         return call_id
 
-    async def _send(self, request):
+    async def _send(self, *parts):
         self._answered = asyncio.get_running_loop().create_future()
-        self.transport.write(request)
+        self.transport.writelines(parts)
         await self._answered
 
     def connection_lost(self, error):

@@ -37,12 +37,12 @@ class Format:
 
 
 @cache
-def request_body(form, prompt_bytes):
-    """A conversation of prose and code."""
+def request_parts(form, prompt_bytes):
+    """A conversation of prose and code: the parts before and after the call's id."""
     text = (_MESSAGE * (prompt_bytes // len(_MESSAGE) + 1))[:prompt_bytes]
     texts = [text[start : start + len(_MESSAGE)] for start in range(0, len(text), len(_MESSAGE))]
     turns = [("assistant" if number % 2 else "user", each) for number, each in enumerate(texts)]
-    return encode(form.body([*turns, ("user", CALL_ID)]))
+    return encode(form.body([*turns, ("user", CALL_ID)])).split(CALL_ID.encode())
 
 
 @cache

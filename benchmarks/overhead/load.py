@@ -18,6 +18,7 @@ _LOSSES = ("tokentach_dropped_total", "tokentach_observer_errors_total")
 class Run:
     cpu_s: float = 0
     seconds: float = 0
+    failed: int = 0
     call_ids: list = field(default_factory=list)
     delays: list = field(default_factory=list)  # of each chunk
 
@@ -43,8 +44,11 @@ async def drive(target, provider, ask, clients=1, calls=1, ramp_s=0.0):
 
     async def make_calls(number, client):
         await asyncio.sleep(ramp_s * number / clients)
-        for _ in range(calls):
-            run.call_ids.append(await client.call())
+        try:
+            for _ in range(calls):
+                run.call_ids.append(await client.call())
+        except ConnectionError:
+            run.failed += 1
 
     await asyncio.sleep(0.02)
     began, cpu_before = perf_counter(), target.cpu_seconds()
@@ -66,7 +70,7 @@ async def check_records(target, provider, run):
         if records.keys() >= set(run.call_ids) or perf_counter() > deadline:
             break
         await asyncio.sleep(0.02)
-    accuracy = Accuracy()
+    accuracy = Accuracy(wrong=run.failed)
     for call_id in run.call_ids:
         _compare(records.get(call_id), provider.calls.pop(call_id), accuracy)
     return accuracy

@@ -89,6 +89,7 @@ def tokentach(provider, folder):
         "admin_listen": f"127.0.0.1:{target.admin_port}",
         "request_log": str(target.log_path),
         "builtin_routes": False,
+        "limits": {"memory_bytes": 512 * 2**20},  # a sidecar's default, so that memory is watched
         "routes": {
             "plain": {"upstream": f"http://127.0.0.1:{provider.plain_port}"},
             "tls": {"upstream": f"https://127.0.0.1:{provider.tls_port}", "ca_file": provider.ca_file},

@@ -136,6 +136,7 @@ async def sizing(bench):
                     "per_s": None if run.delays else len(run.call_ids) / run.seconds,
                     "memory": target.resident_mib(),
                     "peak": target.peak_mib(),
+                    "failed": run.failed,
                     "lost": await measurements_lost(target),
                 }
             yield name, figures | (_delays(run) if run.delays else {})
