@@ -6,7 +6,7 @@ from time import perf_counter
 
 from websockets.frames import Frame, Opcode
 
-from benchmarks.overhead.formats import CALL_ID, reply_parts, request_parts
+from benchmarks.overhead.formats import reply_parts, request_parts
 from benchmarks.overhead.provider import UPGRADE, Call, body_after
 from tokentach.relay.bodies import SizedBody
 

@@ -15,6 +15,7 @@ from tokentach.wire.fingerprint import Sent, fingerprint_request
 # Decoding a prompt past these would hold up other streams. Its size is then unknown, unless it is reported.
 _MAX_PROMPT_BYTES: Final = 4 * 1024 * 1024
 _MAX_PROMPT_VALUES: Final = 100_000
+_OPENS_NO_VALUE: Final = bytes(set(range(256)) - set(b",["))
 
 # Values under these keys are structure, media or opaque state, not text that the model reads.
 _NOT_TEXT: Final = frozenset(
@@ -221,10 +222,8 @@ def _prompt(request: _Body, tools: tuple[Raw, ...]) -> list[str] | None:
 def _bounded_value(raw: Raw) -> Any:
     if len(raw) > _MAX_PROMPT_BYTES:
         raise Unreadable
-    if len(raw) > SMALL_PAYLOAD:
-        text = bytes(raw)
-        if text.count(b",") + text.count(b"[") > _MAX_PROMPT_VALUES:
-            raise Unreadable
+    if len(raw) > SMALL_PAYLOAD and len(bytes(raw).translate(None, _OPENS_NO_VALUE)) > _MAX_PROMPT_VALUES:
+        raise Unreadable
     return msgspec.json.decode(raw)
 
 
