@@ -17,6 +17,7 @@ _COMMANDS: Final = (
     "report",
     "tasks",
     "compare",
+    "export",
     "inject",
     "webhook",
     "trust",

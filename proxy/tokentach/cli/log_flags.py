@@ -1,4 +1,4 @@
-"""The input and output flags that `report` and `compare` share. A lean install may lack their libraries."""
+"""The input and output flags of the commands that read logs. A lean install may lack their libraries."""
 
 import io
 import math
@@ -20,6 +20,12 @@ from tokentach.report.options import Options, parse_duration, parse_moment, pars
 _LIBRARIES: Final = ("numpy", "matplotlib", "jinja2", "rich")
 _MOST_BYTES_IN_MEMORY: Final = 64 << 20
 _FORMAT_BY_SUFFIX: Final = {".html": "html", ".htm": "html", ".json": "json"}
+_FORMAT: Final = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "html"], case_sensitive=False),
+    help="[default: text, or by the ending of --output]",
+)
 _FLAGS: Final = (
     click.argument("logs", metavar="[LOG]...", nargs=-1),
     click.option(
@@ -27,12 +33,6 @@ _FLAGS: Final = (
         metavar="URL",
         help="Read from http[s]://[USER@]HOST[:PORT][/DATABASE[/TABLE]] instead of files. "
         f"The password comes from {PASSWORD_VARIABLE}.",
-    ),
-    click.option(
-        "--format",
-        "form",
-        type=click.Choice(["text", "json", "html"], case_sensitive=False),
-        help="[default: text, or by the ending of --output]",
     ),
     click.option(
         "-o",
@@ -95,6 +95,10 @@ class Job(NamedTuple):
 
 
 def log_flags(command: Callable[..., None]) -> Callable[..., None]:
+    return _FORMAT(flags_but_format(command))
+
+
+def flags_but_format(command: Callable[..., None]) -> Callable[..., None]:
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command

@@ -1,0 +1,1 @@
+"""`tokentach export`: `period` chooses the requests, `calls` finds their prefixes, and `mooncake` writes."""
