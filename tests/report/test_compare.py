@@ -1,50 +1,19 @@
 """`tokentach compare` against planted differences."""
 
-import json
 import re
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
+from tests.support.changes import CHANGES
 from tests.support.scenarios import Scenario, daily_traffic
-from tests.support.simulated_logs import START, hour_of
+from tests.support.simulated_logs import hour_of
 from tests.support.simulated_servers import SERVERS
-from tokentach.cli import main
-from tokentach.record import format_time
-from tokentach.report.compare.matching import Pair, ratio_of_shares, ratio_of_timings
-
-NOON = "2026-03-02T12:00"
-
-
-def side(seed, hours, rate=lambda hour: 80, slower=1, prompt=1_000, failing=0, **fields):
-    """TTFT grows with the prompt and with the hour's rate."""
-    random, log = np.random.default_rng(seed), []
-    for hour in hours:
-        for second in random.uniform(0, 3_600, rate(hour)):
-            tokens, output = (int(size * random.lognormal(0, 0.7)) + 5 for size in (prompt, 200))
-            ttft = slower * (0.2 + tokens / 3_000) * (1 + rate(hour) / 200) * random.lognormal(0, 0.2)
-            tps = 60 / slower * random.lognormal(0, 0.1)
-            result = {"outcome": "ok", "input_tokens": tokens, "output_tokens": output, "ttft_s": ttft}
-            result |= {"output_tps": tps, "chars_per_s": 4 * tps, "duration_s": ttft + output / tps}
-            result |= {"cost": (tokens + 4 * output) / 1e6}
-            if random.random() < failing:
-                result = {"outcome": "http_error", "status": 500}
-            log.append(
-                {"v": 1, "time": format_time(START + hour * 3_600 + second), "route": "r"} | result | fields
-            )
-    return log
-
-
-def run(log, *arguments):
-    text = "\n".join(map(json.dumps, log))
-    return CliRunner().invoke(main, ["compare", "-", *arguments], input=text, catch_exceptions=False)
-
-
-def compare(log, *arguments):
-    result = run(log, "--format", "json", *arguments)
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout)
+from tests.support.two_sides import NOON, compare, run, side
+from tokentach.report.compare.gate import exit_status
+from tokentach.report.compare.matching import Pair
+from tokentach.report.compare.ratios import ratio_of_shares
+from tokentach.report.compare.regression import Levels, difference
 
 
 def assert_near(ratio, truth, within=0.06):
@@ -140,13 +109,100 @@ def test_intervals_hold_the_truth_though_each_period_has_its_own_level():
     random, period, covered = np.random.default_rng(1), np.repeat(np.arange(16), 60), np.zeros(2)
     pair = Pair(period >= 8, np.zeros(len(period), dtype=int), period)
     for _ in range(200):
-        level = random.lognormal(0, 0.2, 16)[period] * np.where(pair.is_other, 2, 1)
-        timing = ratio_of_timings(
-            pair, level * random.lognormal(0, 0.3, len(period)), [np.zeros(len(period))]
-        )
-        share = ratio_of_shares(pair, (random.random(len(period)) < 0.1 * level) * 1.0)
-        covered += [found.low < 2 < found.high for found in (timing, share)]
+        level = random.lognormal(0, 0.2, 16) * np.repeat([1, 2], 8)
+        means = np.log(level) + random.normal(0, 0.04, 16)
+        timing = difference(Levels(np.arange(16), np.repeat([0.0, 1], 8), means, np.full(16, 0.04**2)), [], 0)
+        share = ratio_of_shares(pair, (random.random(len(period)) < 0.1 * level[period]) * 1.0)
+        covered += [timing.low < np.log(2) < timing.high, share.low < 2 < share.high]
     assert all(184 <= count <= 199 for count in covered), covered
+
+
+@pytest.mark.parametrize("name", [name for name in CHANGES if name != "Our own server"])
+def test_a_change_is_found_and_none_is_made_up(name):
+    change = CHANGES[name]
+    equal, slower = (change.compared(change.tuning[0], 0, factor, "ttft>1.2") for factor in (1, 2))
+    assert "no clear difference" in equal.comparisons[0].summary
+    assert exit_status(equal) != 3
+    assert slower.comparisons[0].ttft.value == pytest.approx(2, rel=0.15)
+    assert exit_status(slower) == 3
+
+
+def test_a_ratio_that_is_large_but_uncertain_is_never_called_no_difference():
+    log = [
+        each
+        for hour in range(8)
+        for each in side(hour, [hour], slower=[1, 3][hour % 2] * (1 + hour // 4 / 2))
+    ]
+    [found] = compare(log, "--at", "2026-03-02T04:00")["comparisons"]
+    assert found["ttft"]["value"] > 1.2
+    assert "too uncertain to tell" in found["summary"]
+
+
+def canary():
+    """One request in eight waits 10 s longer."""
+    new = side(1, range(8), route="new")
+    for record in new[::8]:
+        record["ttft_s"] += 10
+        record["duration_s"] += 10
+    return side(0, range(8), route="old") + new
+
+
+def test_the_tail_is_given_beside_the_typical_request():
+    result = compare(canary(), "--by", "route", "--baseline", "old")
+    [found], (old, new) = result["comparisons"], result["sides"]
+    assert found["ttft"]["value"] < 1.5
+    assert_near(found["ttft_p95"], new["ttft_p95_s"] / old["ttft_p95_s"], within=0.1)
+    assert re.search(r"p95 TTFT is \d.\d\d. as long \(1\d.\d s against 1.\d\d s\)", found["summary"])
+
+
+@pytest.mark.parametrize("hits", [0, 0.63])
+def test_a_broken_cache_is_compared_and_named(hits):
+    log = side(0, range(8, 16), prompt=20_000)
+    for record in log:
+        share = 0.96 if record["time"] < NOON else hits
+        record["cached_input_tokens"] = int(share * record["input_tokens"])
+        record["ttft_s"] *= 1.1 - share
+    [found] = compare(log, "--at", NOON)["comparisons"]
+    assert_near(found["ttft"], (1.1 - hits) / 0.14)
+    assert f"Cache hits fell from 96% to {hits:.0%}" in found["summary"]
+    assert re.search(rf"Prompt tokens cached +96% +{hits:.0%}", run(log, "--at", NOON).stdout)
+
+
+def test_more_reasoning_is_named():
+    log = side(0, range(8, 12), reasoning_tokens=20) + side(1, range(12, 16), reasoning_tokens=300)
+    text = " ".join(run(log, "--at", NOON).stdout.split())
+    assert "Reasoning rose from 20 to 300 tokens" in text
+    assert "Reasoning tokens, mean 20 300" in text
+    assert "no clear difference" not in text
+
+
+@pytest.mark.parametrize(
+    ("marked", "silence_s", "share"), [(True, 60, 0.25), (False, 60, 0.25), (False, 0, 0)]
+)
+def test_streams_that_stall_are_failures_and_those_stopped_are_not(marked, silence_s, share):
+    log = side(0, range(8, 12)) + (after := side(1, range(12, 16)))
+    for record in after[::4]:
+        record |= {"outcome": "client_closed", "output_tps": None} | ({"stalled": True} if marked else {})
+        record["duration_s"] += silence_s
+    result = compare(log, "--at", NOON)
+    assert result["sides"][1]["stalled_share"] == result["sides"][1]["typical"]["failures"] == share
+    assert ("stalled or unanswered: 25% against 0%" in result["comparisons"][0]["summary"]) == bool(share)
+
+
+def test_a_cost_names_its_unpriced_share():
+    log = side(0, range(8, 12)) + side(1, range(12, 15)) + side(2, [15], cost=None)
+    result = compare(log, "--at", NOON)
+    assert [each["unpriced_share"] for each in result["sides"]] == [0, 0.25]
+    assert any(
+        "25% of a side's requests have no price" in each for each in result["comparisons"][0]["warnings"]
+    )
+
+
+def test_a_load_test_whose_rate_fell_with_its_speed_is_compared():
+    change = CHANGES["Two load tests"]
+    result = change.compared({}, 0, 6, "ttft>2", "ttft>20")
+    assert result.comparisons[0].ttft.value == pytest.approx(6, rel=0.15)
+    assert [check.result for check in result.checks] == ["failed", "undecided"]
 
 
 def test_text_and_html_show_the_ratios_and_escape_the_names():

@@ -14,7 +14,7 @@ from tokentach.records.account import Input, Sample
 from tokentach.records.bins import Load
 from tokentach.records.fields import FIELDS, named
 from tokentach.records.sampling import Strata
-from tokentach.records.table import NUMBERS, Floats, Requests, is_unknown
+from tokentach.records.table import NUMBERS, Floats, Ints, Requests, is_unknown
 
 _Shape = TypeVar("_Shape", bound=Struct)
 
@@ -52,8 +52,7 @@ class Log:
             for name in set(names) & set(named("trait"))
         }
         numbers = [name for name in names if name in NUMBERS and FIELDS[name].type is not dict]
-        # A command may have reordered the table since. Within one millisecond, the log's own order holds.
-        order = np.lexsort((table["stored_at"], table["time"]))
+        order = in_order(table)
         for start in range(0, len(order), _ROWS_AT_ONCE):
             rows = order[start : start + _ROWS_AT_ONCE]
             identifiers = zip(*map(astuple, table.identifiers(rows)), strict=True)
@@ -65,6 +64,11 @@ class Log:
             }
             unknowns = [None] * len(rows)
             yield [found.get(name, unknowns) for name in names]
+
+
+def in_order(calls: Requests) -> Ints:
+    """The rows as `Log.records` gives them. Within one millisecond, the log's own order holds."""
+    return np.lexsort((calls["stored_at"], calls["time"]))
 
 
 def _by_operation(requests: Requests) -> tuple[Requests, Requests]:

@@ -131,12 +131,14 @@ class Arrivals:
         excess = np.median((counts - mean) / np.sqrt(mean + 1), axis=0)  # in Poisson standard deviations
         return int(excess.argmax()) if excess.max() > 3 else None
 
-    def backlogs(self, unit: Unit, window_s: float) -> Iterator[Floats]:
+    def backlogs(
+        self, unit: Unit, window_s: float, speeds: Sequence[float] = _SERVER_SPEEDS
+    ) -> Iterator[Floats]:
         """What each request would find queued, by Lindley's recursion, at each of several server speeds."""
         elapsed = self.time - self.time[0]
         window = np.unique(self.time // window_s, return_inverse=True)[1]
         peak = np.bincount(window, self.amounts(unit)).max() / window_s
-        for speed in _SERVER_SPEEDS:
+        for speed in speeds:
             surplus = self.running_total(unit)[:-1] - speed * peak * elapsed
             yield surplus - np.minimum.accumulate(surplus)
 

@@ -1,26 +1,33 @@
-"""Ratios between two sides, with size and load held equal.
+"""Finds the requests of two sides that can be compared: of like size, to one model, at like load."""
 
-Requests are put into strata of like size and load (coarsened exact matching). A least-squares regression
-within the strata removes what difference in size is left, and gives the ratio of geometric means. Requests
-that are close in time share their conditions, so the standard error is clustered by period.
-"""
-
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Final
 
 import numpy as np
 
-from tokentach.records.table import Floats, Ints, Mask
-from tokentach.report.model import Ratio
+from tokentach.records.table import Floats, Ints, Mask, Requests, Traits, mean_by_bin
+from tokentach.report.analysis.load import Unit
+from tokentach.report.compare.load import Load
+from tokentach.report.options import Options
 
-_FEWEST_MATCHED: Final = 10  # on each side
-_FEWEST_PERIODS: Final = 3
+FEWEST_MATCHED: Final = 10  # on each side
+LEAST_OVERLAP: Final = 0.15
+_LOAD_STEP: Final = 1.4  # loads within this factor are alike
+# How far beyond the other side's range of load to go, and the share of each side that must then be left.
+_SLACKS: Final = ((_LOAD_STEP, 0.2), (3, 0))
+_FEWEST_PERIODS: Final = 8  # that the shorter side is cut into
+_MOST_PERIODS: Final = 64
+_MOST_UNMATCHED_SHARE: Final = 0.02
+_LOADS: Final[dict[Unit, str]] = {"tokens": "token load", "requests": "request rate"}  # the better first
+
+GroupKey = Callable[[Traits], tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Pair:
-    """The requests of both sides."""
+    """The requests of both sides. A stratum is a set of requests that are alike."""
 
     is_other: Mask  # False for the baseline
     stratum: Ints
@@ -28,6 +35,14 @@ class Pair:
 
     def only(self, rows: Mask) -> "Pair":
         return Pair(self.is_other[rows], self.stratum[rows], self.period[rows])
+
+    def split_by(self, *columns: Floats | Ints) -> "Pair":
+        """A stratum for each combination of whole values. NaN is a value of its own."""
+        combined = self.stratum
+        for column in columns:
+            codes = np.nan_to_num(np.floor(column), nan=-1).astype(np.int64) + 1
+            combined = combined * (codes.max(initial=0) + 1) + codes
+        return replace(self, stratum=np.unique(combined, return_inverse=True)[1])
 
     def counts(self) -> tuple[Floats, Floats]:
         """In each stratum: of the baseline, and of the other side."""
@@ -41,66 +56,116 @@ class Pair:
         baseline, other = self.counts()
         return float(np.minimum(baseline / max(baseline.sum(), 1), other / max(other.sum(), 1)).sum())
 
+    def fewest(self, rows: Mask) -> int:
+        """How many of these requests the side with fewer has."""
+        return int(min((rows & self.is_other).sum(), (rows & ~self.is_other).sum()))
+
     def matched(self) -> Mask | None:
         """The requests whose stratum holds both sides. None if those are too few."""
         rows: Mask = (np.minimum(*self.counts()) > 0)[self.stratum]
-        enough = min((rows & self.is_other).sum(), (rows & ~self.is_other).sum()) >= _FEWEST_MATCHED
-        return rows if enough else None
+        return rows if self.fewest(rows) >= FEWEST_MATCHED else None
 
 
-def strata(*columns: Floats | Ints) -> Ints:
-    """A number for each combination of whole values. NaN is a value of its own."""
-    combined = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        codes = np.nan_to_num(np.floor(column), nan=-1).astype(np.int64) + 1
-        combined = combined * (codes.max(initial=0) + 1) + codes
-    return np.unique(combined, return_inverse=True)[1]
+@dataclass(frozen=True)
+class Match:
+    """The requests of two sides that ran at like load. The strata of `pair` are their models."""
+
+    sides: tuple[Requests, Requests]
+    kept: Mask  # over the baseline's requests, and then the other's
+    pair: Pair
+    together: bool  # the sides share their periods, and so their load
+    load: Floats  # its logarithm
+    curves: dict[int, Floats]  # for each cell, the mean of each of `Load.curves`
+    group_key: GroupKey
+    held_equal: list[str]
+
+    def __getitem__(self, column: str) -> Floats:
+        return np.concatenate([side[column] for side in self.sides])[self.kept]
+
+    def size(self, column: str) -> Floats:
+        """In doublings. Sizes that only one side reports cannot be held equal, and are all NaN."""
+        size = np.log2(self[column] + 16)
+        return size if self.pair.fewest(~np.isnan(size)) else size * np.nan
+
+    def at_like_load(self) -> Pair:
+        if self.together or not self.curves:
+            return self.pair
+        return self.pair.split_by((self.load - np.median(self.load)) / np.log(_LOAD_STEP) + 100.5)
 
 
-def ratio_of_timings(pair: Pair, values: Floats, sizes: list[Floats]) -> Ratio | None:
-    """`values` are positive. `sizes` are logarithms, and are NaN for all or none of a stratum."""
-    if (rows := pair.matched()) is None:
-        return None
-    pair = pair.only(rows)
-    counts = np.bincount(pair.stratum)[pair.stratum]
-
-    def within(column: Floats) -> Floats:
-        return np.asarray(column - np.bincount(pair.stratum, column)[pair.stratum] / counts)
-
-    both = np.column_stack([within(pair.is_other.astype(float)), within(np.log(values[rows]))])
-    covariates = np.column_stack([within(np.nan_to_num(size[rows])) for size in sizes])
-    # Frisch, Waugh and Lovell: take the covariates out of both the side and the outcome.
-    side, outcome = (both - covariates @ np.linalg.lstsq(covariates, both, rcond=1e-6)[0]).T
-    if side @ side < 0.05 * both[:, 0] @ both[:, 0]:  # size alone tells the sides apart
-        return None
-    effect = float(side @ outcome / (side @ side))
-    return _with_interval(effect, side * (outcome - effect * side) / (side @ side), side**2, pair.period)
+def holds_load(held_equal: list[str]) -> bool:
+    return any(name in held_equal for name in _LOADS.values())
 
 
-def ratio_of_shares(pair: Pair, flags: Floats) -> Ratio | None:
-    """Mantel and Haenszel's risk ratio. None if the baseline has no cases to divide by."""
-    if pair.matched() is None:
-        return None
-    baseline, other = (count[pair.stratum] for count in pair.counts())
-    weights = np.where(pair.is_other, baseline, other) / (baseline + other)
-    above, below = weights * flags * pair.is_other, weights * flags * ~pair.is_other
-    if not below.any() or not above.any():
-        return Ratio(0.0) if below.any() else None
-    influence = sum(
-        sign * (cases / cases.sum() - weights * side / (weights @ side))
-        for sign, cases, side in ((1, above, pair.is_other), (-1, below, ~pair.is_other))
-    )
-    return _with_interval(math.log(above.sum() / below.sum()), np.asarray(influence), weights, pair.period)
+def cells(pair: Pair) -> Ints:
+    """A cell is one side's part of a period."""
+    return 2 * pair.period + pair.is_other
 
 
-def _with_interval(effect: float, influence: Floats, information: Floats, period: Ints) -> Ratio:
-    """A cluster-robust 95% interval, with the leverage correction CR3 and Student's t."""
-    leverage = np.bincount(period, information) / information.sum()
-    periods = 1 / float(leverage @ leverage)
-    if periods < _FEWEST_PERIODS:
-        return Ratio(math.exp(effect))
-    clustered = np.linalg.norm(np.bincount(period, influence) / (1 - leverage))
-    freedom = periods - 1
-    t = 1.96 + 2.37 / freedom + 2.8 / freedom**2 + 3.6 / freedom**3  # its 97.5th percentile, as a series
-    margin = min(t * float(max(clustered, np.linalg.norm(influence))), 30)
-    return Ratio(math.exp(effect), math.exp(effect - margin), math.exp(effect + margin))
+def match(baseline: Requests, other: Requests, load: Load, options: Options) -> Match:
+    time = np.concatenate([baseline["time"], other["time"]])
+    is_other = np.arange(len(time)) >= len(baseline)
+    key, stratum, names = _groups(baseline, other, options)
+    shorter_s = min(np.ptp(baseline["time"]), np.ptp(other["time"]))
+    period_s = max(min(options.window_seconds, float(shorter_s) / _FEWEST_PERIODS), 0.1)
+    # A period begins where the later side does, so that none straddles a change.
+    since = time - max(baseline["time"][0], other["time"][0])
+    pair = Pair(is_other, stratum, _periods(since, period_s))
+
+    shared = np.isin(pair.period, np.intersect1d(pair.period[is_other], pair.period[~is_other]))
+    enough = min(options.min_requests, min(len(baseline), len(other)) / 2)
+    together = bool(max(shared[is_other].mean(), shared[~is_other].mean()) > 0.5)
+    together = together and pair.fewest(shared) >= enough
+    kept = shared if together else np.ones(len(time), dtype=bool)
+    while len(np.unique(pair.period[kept])) > _MOST_PERIODS:
+        period_s *= 1.5
+        pair = replace(pair, period=_periods(since, period_s))
+
+    def matched(rows: Mask, level: Floats, curves: dict[int, Floats], *held: str) -> Match:
+        held_equal = ["size", *held, *names]
+        return Match((baseline, other), rows, pair.only(rows), together, level[rows], curves, key, held_equal)
+
+    for (slack, share), (unit, name) in product(_SLACKS, _LOADS.items()):
+        level = np.log(load.around(unit, time, is_other, period_s))
+        if together:
+            return matched(kept, level, {}, name)
+        rows = _common_range(pair, level, slack)
+        if pair.fewest(rows) >= enough and min(rows[is_other].mean(), rows[~is_other].mean()) >= share:
+            found, cell = np.unique(cells(pair)[rows], return_inverse=True)
+            curves = load.curves(unit, time, is_other, period_s, rows)
+            means = np.array([mean_by_bin(curve, cell, len(found)) for curve in curves])
+            return matched(rows, level, dict(zip(found.tolist(), means.T, strict=True)), name)
+    return matched(kept, level, {})
+
+
+def _periods(since: Floats, period_s: float) -> Ints:
+    period = (since // period_s).astype(np.int64)
+    return np.asarray(period - period.min())
+
+
+def _common_range(pair: Pair, load: Floats, slack: float) -> Mask:
+    """The requests of the cells whose load is within a factor of the range that the other side saw."""
+    found, cell = np.unique(cells(pair), return_inverse=True)
+    level = mean_by_bin(load, cell, len(found))
+    sides = level[found % 2 == 0], level[found % 2 == 1]
+    low, high = max(side.min() for side in sides), min(side.max() for side in sides)
+    return np.asarray((level >= low - np.log(slack)) & (level <= high + np.log(slack)))[cell]
+
+
+def encode(sides: tuple[Requests, Requests], key: GroupKey) -> tuple[list[tuple[str, ...]], list[Ints]]:
+    """The values that `key` takes on either side, and each request's position among them."""
+    values = sorted({key(kind) for side in sides for kind in side.kinds})
+    position = {value: index for index, value in enumerate(values)}
+    return values, [np.array([position[key(kind)] for kind in side.kinds])[side.kind] for side in sides]
+
+
+def _groups(baseline: Requests, other: Requests, options: Options) -> tuple[GroupKey, Ints, list[str]]:
+    """Models are held equal only if the baseline has all of them. Else a new one would be left out."""
+    keys: list[GroupKey] = [lambda kind: (kind.route_name, kind.model), lambda kind: (kind.model,)]
+    for key in keys:
+        values, codes = encode((baseline, other), key)
+        before, after = (np.bincount(each, minlength=len(values)) for each in codes)
+        new = after[before < np.minimum(after / 4, FEWEST_MATCHED)].sum()
+        if new < options.min_requests and new <= _MOST_UNMATCHED_SHARE * len(other):
+            return key, np.concatenate(codes), ["model"]
+    return keys[0], np.zeros(len(baseline) + len(other), np.int64), []

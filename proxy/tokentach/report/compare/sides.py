@@ -11,7 +11,7 @@ from tokentach.report import words
 from tokentach.report.model import moment
 from tokentach.report.options import Options
 
-_NO_VALUE: Final = "(none)"
+NO_VALUE: Final = "(none)"
 _MOST_SIDES: Final = 20
 
 
@@ -32,7 +32,7 @@ def split_by(
 
     The baseline is the largest side, unless another had ended by the time that most of it came.
     """
-    names, codes = requests.encode(lambda kind: kind.value_of(field) or _NO_VALUE)
+    names, codes = requests.encode(lambda kind: kind.value_of(field) or NO_VALUE)
     counts = np.bincount(codes[chosen], minlength=len(names))
     order = sorted(
         np.flatnonzero(counts).tolist(),

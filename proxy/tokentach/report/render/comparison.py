@@ -1,6 +1,7 @@
 """A comparison as text and as HTML."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Final
 
@@ -9,27 +10,33 @@ from rich.table import Table
 
 from tokentach.report import words
 from tokentach.report.analysis.figures import Unit
-from tokentach.report.compare.model import MEASURES, Comparison, Result, Side
-from tokentach.report.compare.summary import is_clear
+from tokentach.report.compare.model import MEASURES, Check, Comparison, Result, Side
+from tokentach.report.compare.ratios import is_clear
 from tokentach.report.model import Ratio
 from tokentach.report.options import Options
 from tokentach.report.render import content
 from tokentach.report.render.html import render_page
 from tokentach.report.render.text import CHANGE_STYLES, console_for, grid, plain, print_footer
+from tokentach.report.tasks.sentences import PART_NAMES
 
 _METHOD: Final = (
     "Each side's own figures are medians as they came, or means for failures and cost. Each ratio is over "
-    "the baseline, among requests of like size at like load, so it can differ from the ratio of those. An "
-    "unanswered request counts as at least as slow as its wait. TTFT is time to first token; TPS is one "
-    "request's output tokens a second."
+    "the baseline, among requests of like size at like load, so it can differ from the ratio of those. Cache "
+    "hits are not held equal. Tasks are means as they came, and tools stands for all the time between their "
+    "calls. An unanswered request counts as at least as slow as its wait. TTFT is time to first token; TPS "
+    "is one request's output tokens a second."
 )
 _AS_THEY_CAME: Final[tuple[tuple[str, str, Unit], ...]] = (
-    ("TTFT, p95", "ttft_p95_s", "seconds"),
-    ("Duration, p95", "duration_p95_s", "seconds"),
-    ("Prompt tokens", "input_tokens_p50", "count"),
-    ("Output tokens", "output_tokens_p50", "count"),
     ("Requests", "requests", "count"),
+    ("Prompt tokens", "input_tokens_p50", "count"),
+    ("Prompt tokens cached", "cached_input_share", "share"),
+    ("Output tokens", "output_tokens_p50", "count"),
+    ("Reasoning tokens, mean", "reasoning_tokens_mean", "count"),
+    ("Stalled", "stalled_share", "share"),
+    ("Requests without a price", "unpriced_share", "share"),
 )
+_ONLY_IF_ANY: Final = ("reasoning_tokens_mean", "stalled_share", "unpriced_share")
+_CHECK_STYLES: Final = {"passed": "green", "failed": "bold red", "undecided": "bold yellow"}
 _WIDEST_RATIO: Final = 4  # at the ends of the bar that shows an interval
 
 
@@ -41,23 +48,67 @@ class Row:
     change: content.Change = ""
 
 
-def _rows(comparison: Comparison, sides: tuple[Side, Side]) -> list[Row]:
-    def shown(values: list[float | None], unit: Unit) -> list[str]:
-        return [content.UNKNOWN if value is None else content.FORMATS[unit](value) for value in values]
+def _shown(values: list[float | None], unit: Unit) -> list[str]:
+    return [content.UNKNOWN if value is None else content.FORMATS[unit](value) for value in values]
 
-    rows = []
+
+def _change(ratio: Ratio | None, worse: str = "higher") -> content.Change:
+    if not ratio or not is_clear(ratio):
+        return ""
+    return "worse" if (ratio.value > 1) == (worse == "higher") else "better"
+
+
+def _sections(comparison: Comparison, sides: tuple[Side, Side]) -> list[list[Row]]:
+    compared = []
     for each in MEASURES:
-        ratio: Ratio | None = getattr(comparison, each.key)
-        change: content.Change = ""
-        if ratio and is_clear(ratio):
-            change = "worse" if (ratio.value > 1) == (each.worse == "higher") else "better"
-        rows.append(
-            Row(each.label, shown([side.typical[each.key] for side in sides], each.unit), ratio, change)
-        )
-    rows += [
-        Row(label, shown([getattr(side, key) for side in sides], unit)) for label, key, unit in _AS_THEY_CAME
+        ratio, values = getattr(comparison, each.key), [side.typical[each.key] for side in sides]
+        compared.append(Row(each.label, _shown(values, each.unit), ratio, _change(ratio, each.worse)))
+    as_they_came = [
+        Row(label, _shown([getattr(side, key) for side in sides], unit))
+        for label, key, unit in _AS_THEY_CAME
+        if key not in _ONLY_IF_ANY or any(getattr(side, key) for side in sides)
     ]
-    return [row for row in rows if set(row.values) != {content.UNKNOWN}]
+    sections = compared, as_they_came, _task_rows(comparison), _group_rows(comparison)
+    shown = ([row for row in rows if set(row.values) != {content.UNKNOWN}] for rows in sections)
+    return [rows for rows in shown if rows]
+
+
+def _task_rows(comparison: Comparison) -> Iterator[Row]:
+    if comparison.tasks is None:
+        return
+    sides = comparison.tasks.sides
+    moved: dict[str, content.Change] = {
+        move.part: "worse" if move.value > move.baseline else "better" for move in comparison.tasks.moved
+    }
+    duration, cost = comparison.task_duration, comparison.task_cost
+    yield Row(
+        "Task duration", _shown([side.duration_s for side in sides], "seconds"), duration, _change(duration)
+    )
+    for part, name in PART_NAMES.items():
+        if any(seconds := [side.time_s[part] for side in sides]):
+            yield Row(f"Time on {name}", _shown([*seconds], "seconds"), None, moved.get(part, ""))
+    yield Row("Cost a task", _shown([side.cost for side in sides], "cost"), cost, _change(cost))
+    yield Row("Calls a task", [f"{side.calls:.1f}" for side in sides], None, moved.get("calls", ""))
+    missed = _shown([side.missed_cache_share for side in sides], "share")
+    yield Row("Prompt tokens missed", missed, None, moved.get("cache", ""))
+    yield Row("Whole tasks", _shown([side.tasks for side in sides], "count"))
+    if any(side.failed_tasks for side in sides):
+        yield Row("Tasks that failed", _shown([side.failed_tasks for side in sides], "count"))
+
+
+def _group_rows(comparison: Comparison) -> Iterator[Row]:
+    """For each model: its wait, and whatever else clearly changed."""
+    for group in comparison.groups:
+        ratios = [(each, ratio) for each in MEASURES if (ratio := getattr(group.comparison, each.key))]
+        for number, (each, ratio) in enumerate(ratios):
+            if (change := _change(ratio, each.worse)) or not number:
+                values = _shown([side.typical[each.key] for side in group.sides], each.unit)
+                yield Row(f"{group.comparison.name}: {each.label}", values, ratio, change)
+
+
+def about_check(check: Check) -> str:
+    group = f", {check.group}" if check.group else ""
+    return f"{check.condition} for {check.side}{group}. {check.reason}"
 
 
 def _notes(comparison: Comparison, sides: tuple[Side, Side], options: Options) -> list[tuple[str, str]]:
@@ -80,14 +131,19 @@ def write_text(result: Result, options: Options, file: IO[str]) -> None:
             console.print(plain(comparison.summary, "bold"))
             table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
             table.add_column(plain(f"By {result.by}", "dim not bold"), overflow="fold")
-            for title in (result.baseline, side.name, "Like for like", "95% interval"):
+            for title in (result.baseline, side.name, "Ratio", "95% interval"):
                 table.add_column(plain(title), justify="right", overflow="fold")
-            for row in _rows(comparison, sides):
-                table.add_row(
-                    *map(plain, (row.label, *row.values)),
-                    plain(words.times(row.ratio.value) if row.ratio else "", CHANGE_STYLES[row.change]),
-                    plain(words.interval(row.ratio) if row.ratio else "", "dim"),
-                )
+            for rows in _sections(comparison, sides):
+                if table.row_count:
+                    table.add_row()
+                for row in rows:
+                    style = CHANGE_STYLES[row.change]
+                    table.add_row(
+                        *map(plain, (row.label, row.values[0])),
+                        plain(row.values[1], "" if row.ratio else style),
+                        plain(words.times(row.ratio.value) if row.ratio else "", style),
+                        plain(words.interval(row.ratio) if row.ratio else "", "dim"),
+                    )
             console.print(table)
             console.print(
                 grid(
@@ -98,6 +154,11 @@ def write_text(result: Result, options: Options, file: IO[str]) -> None:
                 )
             )
             console.print()
+        for check in result.checks:
+            outcome = plain(f"{check.result.capitalize()}: ", _CHECK_STYLES[check.result])
+            console.print(outcome + plain(about_check(check)))
+        if result.checks:
+            console.print()
         print_footer(console, f"{_METHOD} Times are in {options.timezone}.", result.input)
 
 
@@ -106,7 +167,8 @@ def render_html(result: Result, options: Options) -> str:
         "comparison.html.j2",
         report=result,
         options=options,
-        rows=_rows,
+        sections=_sections,
+        about_check=about_check,
         notes=_notes,
         position=_position,
         method=_METHOD,
