@@ -216,6 +216,23 @@ class TestFeesAndTiers:
         items = [{"type": "web_search_call", "status": end, "action": {"type": kind}} for end, kind in calls]
         assert response_with(self.prices, items).cost == 1214
 
+    @pytest.mark.parametrize(("model", "expected"), [("gemini-2.5-pro", 1207), ("gemini-3-flash", 1214)])
+    def test_geminis_grounding_is_a_search(self, model, expected):
+        candidate = {"finishReason": "STOP", "groundingMetadata": {"webSearchQueries": ["a", "", "b", "a"]}}
+        usage = {"promptTokenCount": 100, "candidatesTokenCount": 2}
+        body = {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
+        assert same_cost(body, sse(body), GEMINI, self.prices).cost == expected
+        assert same_cost(body, sse(body), GEMINI, None).cost is None
+
+    def test_a_fee_that_no_price_covers_leaves_the_cost_unknown(self):
+        assert response_with(self.prices, [{"type": "file_search_call", "status": "completed"}]).cost is None
+        body = {"status": "completed", "usage": {"total_input_tokens": 100, "total_output_tokens": 2}}
+        costs = [
+            whole(body | {"steps": steps}, INTERACTIONS, prices=self.prices).cost
+            for steps in ([], [{"type": "google_search_call"}])
+        ]
+        assert costs == [1200, None]
+
     @pytest.mark.parametrize(
         ("tier", "expected"), [("flex", 600), ("ON_DEMAND_FLEX", 600), ("default", 1200), ("priority", None)]
     )

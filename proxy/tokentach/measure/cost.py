@@ -25,7 +25,7 @@ def fill_cost(record: Record, bill: Bill | None, prices: Mapping[str, Price]) ->
 def _cost(record: Record, bill: Bill, prices: Mapping[str, Price]) -> float | None:
     if bill.stated_cost is not None:
         return round(bill.stated_cost, 12)
-    if not prices or bill.parts is None:
+    if not prices or bill.parts is None or bill.has_unknown_fee:
         return None
     other_models = {part.model for part in bill.parts if part.by_other_model}
     main = prices.get(record.request_model or "")

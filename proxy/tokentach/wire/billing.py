@@ -35,6 +35,7 @@ class Bill:
     audio_output: int = 0
     image_output: int = 0
     has_uncounted_audio: bool = False  # the prompt's audio is billed by its length
+    has_unknown_fee: bool = False  # for a tool of the provider's that no price covers
 
     def note_media(
         self, audio_input: Count, audio_cache_read: Count, audio_output: Count, image_output: Count

@@ -44,10 +44,15 @@ class _Content(Struct):
     parts: list[Part] | None = None
 
 
+class _Grounding(Struct, rename="camel"):
+    web_search_queries: list[str] | None = None
+
+
 class _Candidate(Struct, rename="camel"):
     index: ChoiceIndex = 0
     content: _Content | None = None
     finish_reason: _Enum = None
+    grounding_metadata: _Grounding | None = None
 
 
 class _ByModality(Struct, rename="camel"):
@@ -101,6 +106,8 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
     for candidate in reply.candidates or ():
         facts.has_result = True
         facts.note_finish(candidate.index, candidate.finish_reason)
+        if candidate.grounding_metadata:
+            _note_searches(candidate.grounding_metadata, facts)
         for part in (candidate.content or _Content()).parts or ():
             pieces += read_part(candidate.index, part)
             facts.issued_id = part.thought_signature or facts.issued_id
@@ -108,6 +115,13 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
                 facts.note_tool_call(None)
                 facts.call_without_id = call_without_id(call.name, call.args)
     return pieces
+
+
+def _note_searches(grounding: _Grounding, facts: Facts) -> None:
+    """Google bills each distinct query, but before Gemini 3 one search for the whole prompt."""
+    queries = len(set(filter(None, grounding.web_search_queries or ())))
+    by_prompt = (facts.model or "").removeprefix("models/").startswith(("gemini-1.", "gemini-2."))
+    facts.bill.web_searches = max(facts.bill.web_searches, min(queries, 1) if by_prompt else queries)
 
 
 def note_usage(usage: Usage, facts: Facts) -> None:

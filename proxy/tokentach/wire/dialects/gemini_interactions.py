@@ -94,7 +94,7 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
             return texts(
                 0, (TOOL_ARGUMENTS, (_decode_arguments(payload).delta or _ArgumentsDelta()).arguments)
             )
-        return [] if event.event_type == "step.stop" else _pieces(step)
+        return [] if event.event_type == "step.stop" else _pieces(step, facts)
     facts.note_error(event.error)
     if event.event_type == "error":
         facts.fail(None)
@@ -109,10 +109,10 @@ def read_body(payload: bytes, facts: Facts) -> list[Piece]:
     facts.reasoning_is_summary = facts.reasoning_outside_output = True
     facts.is_generation = body.status not in _STILL_RUNNING  # a background job has only been accepted
     _note(body, facts)
-    return [piece for step in body.steps or body.outputs or () for piece in _pieces(step)]
+    return [piece for step in body.steps or body.outputs or () for piece in _pieces(step, facts)]
 
 
-def _pieces(step: _Step) -> list[Piece]:
+def _pieces(step: _Step, facts: Facts) -> list[Piece]:
     contents = [step.content] if isinstance(step.content, _Content) else step.content or []
     if step.type.startswith("thought"):
         summary = "".join(part.text or "" for part in (*contents, *(step.summary or ())))
@@ -121,6 +121,7 @@ def _pieces(step: _Step) -> list[Piece]:
         # A stream opens the call with `{}` and sends the arguments later.
         return tool_call(0, step.name, compact(step.arguments).removeprefix("{}"))
     if step.type.endswith(("_call", "_result")):
+        facts.bill.has_unknown_fee |= step.type == "google_search_call"
         return [(SERVER_TOOL, 0, "")]
     pieces: list[Piece] = []
     for part in contents if step.type == "model_output" else (step,):

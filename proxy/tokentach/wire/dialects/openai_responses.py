@@ -50,6 +50,7 @@ _ENDINGS: Final = tuple(
     f"response.{end}" for end in ("completed", "incomplete", "failed", "cancelled", "done")
 )
 _STILL_RUNNING: Final = ("queued", "in_progress")
+_FILE_SEARCH: Final = "file_search_call"
 _MODEL_ITEMS: Final = ("message", "reasoning", "function_call", "custom_tool_call")
 
 
@@ -182,7 +183,7 @@ def _unless_repeated(pieces: list[Piece], source: str, facts: Facts) -> list[Pie
 def _final_content(payload: bytes, facts: Facts) -> list[Piece]:
     # The final event repeats the whole reply, so it is decoded in full only if that can add something.
     lacks_text = TEXT not in facts.first_source
-    if lacks_text or b'"web_search_call"' in payload:
+    if lacks_text or b'_search_call"' in payload:
         with suppress(Unreadable):
             items = (_decode_final_event(payload).response or _Body()).output or []
             _note_searches(items, facts)
@@ -193,6 +194,7 @@ def _final_content(payload: bytes, facts: Facts) -> list[Piece]:
 
 
 def _note_item(item: _Item, facts: Facts) -> None:
+    facts.bill.has_unknown_fee |= item.type == _FILE_SEARCH
     if item.call_id and (item.type or "").endswith("_output"):
         facts.asks_for_tools = False  # the provider ran that tool itself
     elif item.call_id or item.type == "mcp_approval_request":
@@ -208,6 +210,7 @@ def _is_search(item: _Item) -> bool:
 
 
 def _note_searches(items: list[_Item], facts: Facts) -> None:
+    facts.bill.has_unknown_fee |= any(item.type == _FILE_SEARCH for item in items)
     facts.bill.web_searches = max(facts.bill.web_searches, sum(map(_is_search, items)))
 
 
