@@ -6,12 +6,14 @@ import json
 import tracemalloc
 import zlib
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.core.test_properties import cuts, split
+from tests.support.conversations import CLIENT, SERVER, converse
 from tests.support.streams import CHAT, RESPONSES, as_json, chat, chat_end, measure, sse, typed
 from tokentach.measure.client_blocks import ClientBlocks
 from tokentach.measure.meter import Meter
@@ -130,3 +132,55 @@ async def test_tiny_reads_count_for_the_memory_that_keeping_them_takes():
     for _ in range(1000):
         HttpCall.add_read(call, 1, b"\n")
     assert not meter.reading and len(call._backlog.reads) < 400
+
+
+def test_a_large_request_of_broken_characters_keeps_its_model_in_little_memory():
+    body = b'{"model":"m","n":"1","messages":[{"role":"user","content":"%b"}]}' % (b"\xff " * 4_000_000)
+    meter = Meter(find_endpoint("POST", CHAT), 16 << 20)
+    _, peak = peak_mib(lambda: meter.read_request(body))
+    assert meter.request.model == "m" and peak < 24
+
+
+@pytest.mark.parametrize(("seconds_apart", "goes_on"), [(10, True), (0.02, False)])
+async def test_a_long_connection_regains_its_allowance_of_work(monkeypatch, seconds_apart, goes_on):
+    clock, stops = SimpleNamespace(now=0), []
+    for name in ("perf_counter", "thread_time"):
+        monkeypatch.setattr(f"tokentach.observe.backlog.{name}", lambda: clock.now)
+
+    def costly_turn(reads):
+        clock.now += 0.01
+        yield
+
+    parser = Mock(
+        reading=True, buffered_bytes=0, feed_in_steps=costly_turn, stop_reading=lambda: stops.append(1)
+    )
+    backlog = Backlog(
+        parser, SimpleNamespace(budget=InspectionBudget(1000), scheduler=Scheduler(print)), 1000
+    )
+    for _ in range(100):
+        clock.now += seconds_apart
+        backlog.reads.append(b"turn")
+        while not backlog.parse():
+            pass
+    assert (not stops) is goes_on
+
+
+@pytest.mark.parametrize("transport", ["http", "websocket"])
+def test_text_that_arrives_all_at_once_is_counted_and_not_kept(transport):
+    delta = {"type": "response.output_text.delta", "delta": "word" * 50_000}
+    if transport == "http":
+        reads = [(1, sse(delta))] * 100
+        record, peak = peak_mib(lambda: measure(reads, RESPONSES))
+    else:
+        script = [(0, CLIENT, {"type": "response.create"}), *[(1, SERVER, delta)] * 100]
+        record, peak = peak_mib(lambda: converse(RESPONSES, script).records[0])
+    assert record.output_tokens == 5_000_000 and peak < 5
+
+
+def test_a_stream_whose_end_was_not_read_is_no_success_and_its_running_count_is_no_total():
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 1}
+    first = sse({"candidates": [{"content": {"parts": [{"text": "a"}]}}], "usageMetadata": usage})
+    reads, prices = [(1, first), (2, b'data: {"error": oops\n\n')], {"m": {"input": 1, "output": 1}}
+    record = measure(reads, "/v1/models/m:streamGenerateContent", prices=prices)
+    assert (record.outcome, record.failure_reason, record.speed_skipped) == ("unknown", None, "unreadable")
+    assert (record.ttft_s, record.output_tokens, record.cost) == (1, None, None)

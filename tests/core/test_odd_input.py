@@ -47,7 +47,7 @@ def test_a_compressed_stream_reads_as_the_plain_one(name, compress):
 def test_inflating_stops_at_the_bound(name, compress):
     reads = [(1, compress(chat("a") * 100_000 + chat_end(7)))]
     record = measure(reads, headers=SSE | {"content-encoding": name}, max_bytes=100_000)
-    assert (record.outcome, record.output_tokens, record.speed_skipped) == ("ok", None, "unreadable")
+    assert (record.outcome, record.output_tokens, record.speed_skipped) == ("unknown", None, "unreadable")
 
 
 def test_the_bound_is_no_limit_on_a_long_stream_that_compresses_as_text_does():
@@ -67,7 +67,7 @@ def test_each_flush_of_a_gzipped_stream_has_its_own_time():
 def test_what_cannot_be_inflated_is_unknown_and_not_a_failure(encoding):
     record = measure([(1, b"\xff" * 100)], headers=SSE | {"content-encoding": encoding})
     assert (record.outcome, record.ttft_s, record.answer_chars, record.output_tokens) == (
-        "ok",
+        "unknown",
         None,
         None,
         None,
@@ -188,7 +188,7 @@ def test_an_unreadable_event_costs_what_depends_on_it(event):
         measure(reads, max_bytes=250_000).outcome for reads in ([(1, event), *text], [*text, (4, event)])
     ]
     was_skimmed = len(event) > 250_000  # which shows that it was more text
-    assert outcomes == ["truncated", "truncated" if was_skimmed else "ok"]
+    assert outcomes == ["truncated", "truncated" if was_skimmed else "unknown"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.streams import CHAT, RESPONSES, as_json, chat, chat_end, chat_request, typed
 from tests.support.upstream import SSE, Client, call
+from tokentach.wire.encodings import zstd
 
 LIMITS = {"memory_bytes": 512 << 20}
 
@@ -83,3 +84,27 @@ def test_a_request_of_empty_gzip_members_is_relayed_and_not_read(start_proxy, up
     body = gzip.compress(b"") * 150_000 + gzip.compress(as_json(chat_request()))
     assert call(proxy.port, f"/up{CHAT}", body, headers={"Content-Encoding": "gzip"}).status == 200
     assert (upstream.last.body, proxy.record()["request_model"]) == (body, None)
+
+
+@pytest.mark.parametrize("coding", ["br", "zstd"])
+def test_the_windows_of_compressed_replies_count_as_memory(start_proxy, upstream, coding):
+    proxy = start_proxy(limits={"inspect_total_bytes": 20 << 20}).proxy
+    plain, count = chat("a") + b":%b\n\n" % (b"x" * 30_000) * 270, 16
+    if coding == "br":
+        body = brotli.compress(plain, quality=4, lgwin=23)
+    else:
+        compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 23})
+        body = compressor.compress(plain, compressor.FLUSH_BLOCK)
+
+    def stay_open(served):
+        served.begin(headers=SSE | {"Content-Encoding": coding})
+        served.send_chunk(body)
+        served.wait_until_closed()
+
+    upstream.script, before = stay_open, proxy.resident_mib()
+    clients = [Client(proxy.port).request(f"/up{CHAT}", chat_request()) for _ in range(count)]
+    assert all(client.status() == 200 for client in clients)
+    for client in clients:
+        client.close()
+    assert all(record["ttft_s"] for record in proxy.records(count))
+    assert not psutil.LINUX or proxy.peak_mib() - before < 70

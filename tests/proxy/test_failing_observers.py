@@ -40,7 +40,8 @@ def test_a_part_that_raises_or_hangs(start_proxy, stage, patch):
     faults = "import time\ndef fail(*text): raise ValueError(text)\ndef hang(text): time.sleep(999)\n"
     caller = start_proxy(options={"command": with_patch(faults + patch)})
     assert relays(caller)
-    assert [record["outcome"] for record in caller.proxy.records(3)] == ["ok"] * 3
+    outcome = "unknown" if "_decode_chunk" in patch else "ok"
+    assert [record["outcome"] for record in caller.proxy.records(3)] == [outcome] * 3
     assert caller.proxy.metric("observer_errors_total", stage=stage) == 3
     assert caller.proxy.stop() == 0
     assert "Hello" not in caller.proxy.stderr() and "something" not in caller.proxy.stderr()

@@ -147,7 +147,11 @@ def test_near_the_memory_limit_inspection_stops_and_then_admission(start_proxy, 
         fill(0.7, 1)
         assert caller.call().body == chat("a") + chat_end(1)
         record = caller.record()
-        assert (record["outcome"], record["ttft_s"], record["speed_skipped"]) == ("ok", None, "unreadable")
+        assert (record["outcome"], record["ttft_s"], record["speed_skipped"]) == (
+            "unknown",
+            None,
+            "unreadable",
+        )
         fill(0.9, 2)
         reply = caller.call()
         assert (reply.status, reply.error["type"], proxy.record(status=503)["outcome"]) == (

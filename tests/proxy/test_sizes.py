@@ -57,7 +57,7 @@ def test_huge_bodies_pass_within_the_memory_cap(start_proxy, upstream):
         assert call(port, f"/up{CHAT}", body).body == body == upstream.last.body
 
     records = caller.proxy.records(6)
-    assert [record["outcome"] for record in records] == ["ok"] * 6
+    assert sorted(record["outcome"] for record in records) == ["ok"] * 4 + ["unknown"] * 2  # the bombs
     assert {record["answer_chars"] for record in records} == {None}
     assert caller.record()["ttft_s"] > 0
     assert caller.proxy.metric("dropped_total", what="inspection") >= 6

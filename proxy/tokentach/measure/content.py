@@ -58,7 +58,7 @@ class AnswerText(TokenEstimate):
 
     @property
     def has_thinking_tags(self) -> bool:
-        self._join()
+        self.condense()
         return self._has_ending or self._head.startswith(_THINKING_OPENINGS)
 
     def _add(self, text: str) -> None:

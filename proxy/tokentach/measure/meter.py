@@ -112,11 +112,17 @@ class Meter:
                     work += len(plain)
                     if work >= SLICE_BYTES:
                         work = 0
+                        self.condense_text()
                         yield
                         if not self.reading:
                             return
         except Unreadable:
             self.stop_reading()
+
+    def condense_text(self) -> None:
+        """Text can arrive much faster than the ticks that take it to the tokenizer."""
+        self.content.answer_text.condense()
+        self.content.reasoning_text.condense()
 
     def end_reply(self) -> None:
         """The body has ended as HTTP says it should."""
@@ -210,14 +216,16 @@ class Meter:
 
     def _summary(self, reply: Reply) -> ReplySummary:
         facts, whole = reply.facts, self.answer_is_whole
-        may_be_over = whole or facts.has_closing_usage or self.content.ends_unreadable
+        lacks_ending = reply.stream and not (whole or facts.has_closing_usage)
+        is_unread = self.content.ends_unreadable
         return ReplySummary(
             successful=reply.successful,
             failed=facts.failed,
-            incomplete=reply.cut_short or (reply.stream and not may_be_over),
+            incomplete=reply.cut_short or (lacks_ending and not is_unread),
             answer_is_whole=whole,
             stream_ended=reply.stream and facts.ended,
             cancelled=facts.cancelled,
+            ending_is_unread=is_unread and (lacks_ending or not (reply.stream or self._last_read_at)),
         )
 
     def _fill_facts(self, record: Record, reply: Reply) -> None:
@@ -286,10 +294,15 @@ class Meter:
         if input_unreported and self.prompt:
             record.input_tokens = max(self.prompt.tokens, record.cached_input_tokens or 0)
             record.input_estimated = True
-        if generates and self._output_may_be_unreported(reply) and not content.has_unreadable_parts:
-            estimate = content.answer_text.tokens + content.reasoning_text.tokens + content.textless_tokens
-            if estimate > (record.output_tokens or 0):
-                record.output_tokens, record.output_estimated = estimate, True
+        if not (generates and self._output_may_be_unreported(reply)):
+            return
+        if content.has_unreadable_parts:
+            # A running count may have gone on in what was not read.
+            record.output_tokens, record.output_estimated = None, False
+            return
+        estimate = content.answer_text.tokens + content.reasoning_text.tokens + content.textless_tokens
+        if estimate > (record.output_tokens or 0):
+            record.output_tokens, record.output_estimated = estimate, True
 
     def _fill_content(self, record: Record, reply: Reply, slow_client: bool) -> None:
         content = self.content
@@ -317,6 +330,8 @@ class Meter:
 
     def _fill_speed(self, record: Record, slow_client: bool) -> SkipReason | None:
         """Returns why there is no speed, if there is none."""
+        if record.outcome == "unknown":
+            return "unreadable" if record.stream else "not_streamed"
         if record.outcome != "ok" or self.reply is None:
             return "slow_client" if slow_client and record.stream else "incomplete"
         if not record.stream:

@@ -54,6 +54,7 @@ class ReplySummary(NamedTuple):
     answer_is_whole: bool  # a stream's terminal event has come, or a finish reason for every choice
     stream_ended: bool  # a stream's terminal event has come
     cancelled: bool = False  # the provider stopped because the caller asked it to, or talked over it
+    ending_is_unread: bool = False  # so it may have been an error
 
 
 def decide_outcome(relayed: Outcome, reply: ReplySummary) -> Outcome:
@@ -65,7 +66,7 @@ def decide_outcome(relayed: Outcome, reply: ReplySummary) -> Outcome:
     if reply.cancelled:
         return "client_closed"
     if relayed == "ok":
-        return "truncated" if reply.incomplete else "ok"
+        return "truncated" if reply.incomplete else "unknown" if reply.ending_is_unread else "ok"
     # SDKs stop reading at the terminal event, so what happens after it spoils nothing.
     hung_up_at_the_end = relayed == "client_closed" and reply.answer_is_whole
     return "ok" if hung_up_at_the_end or reply.stream_ended else relayed

@@ -22,6 +22,7 @@ _STEP_S: Final = 0.001  # how long one reply may keep the event loop
 # tenth of this for each byte received.
 _CPU_S_PER_BYTE: Final = 0.25e-6
 _CPU_S_TO_BEGIN_WITH: Final = 0.3
+_CPU_SHARE_REGAINED: Final = 0.01  # of the time that passes, as one WebSocket may carry turns for hours
 
 _Read = TypeVar("_Read")
 
@@ -47,6 +48,7 @@ class Backlog(Generic[_Read]):
         "_max_bytes",
         "_parser",
         "_parts",
+        "_regained_until",
         "_reservation",
         "_steps",
         "reads",
@@ -63,6 +65,7 @@ class Backlog(Generic[_Read]):
         self._steps: Iterator[None] | None = None
         self._bytes_in_steps = 0
         self._cpu_left_s = _CPU_S_TO_BEGIN_WITH
+        self._regained_until = perf_counter()
 
     def parse_soon(self) -> None:
         if self._unparsed_bytes > _URGENT_BYTES:
@@ -111,11 +114,17 @@ class Backlog(Generic[_Read]):
             for _ in self._steps:
                 if perf_counter() > deadline:
                     # Only full steps count. Short ones are mostly the cost of cold caches, and harm no one.
-                    self._cpu_left_s -= thread_time() - cpu_before
+                    self._charge_work(thread_time() - cpu_before)
                     self._charge_memory()
                     return
             self._steps, self._bytes_in_steps = None, 0
         self._charge_memory()
+
+    def _charge_work(self, cpu_s: float) -> None:
+        since, self._regained_until = self._regained_until, perf_counter()
+        regained = (self._regained_until - since) * _CPU_SHARE_REGAINED
+        self._cpu_left_s = max(self._cpu_left_s, min(self._cpu_left_s + regained, _CPU_S_TO_BEGIN_WITH))
+        self._cpu_left_s -= cpu_s
 
     def _charge_memory(self) -> None:
         unparsed = self._unparsed_bytes

@@ -38,7 +38,7 @@ class Generation:
 
     def finish(self, ended_at: float, *, was_asked: bool = True) -> None:
         """A caller that leaves before it has sent its whole request has not waited for the provider."""
-        self.stop_ticking()
+        self._let_go()
         parts, meter = self._parts, self._meter
         parts.recorder.close(self._opened)
         try:
@@ -50,8 +50,13 @@ class Generation:
         parts.tokenizer.when_counted(texts, lambda: self._publish(ended_at, was_asked))
 
     def abandon(self) -> None:
-        self.stop_ticking()
+        self._let_go()
         self._parts.recorder.abandon(self._opened)
+
+    def _let_go(self) -> None:
+        """`catch_up` refers back to our owner, and such a cycle keeps its memory until a full collection."""
+        self.stop_ticking()
+        self._catch_up = lambda: True
 
     def _tick(self) -> None:
         parts, meter = self._parts, self._meter

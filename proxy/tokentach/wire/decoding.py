@@ -17,6 +17,7 @@ SMALL_PAYLOAD: Final = 256 * 1024
 _MAX_OBJECTS: Final = 200_000
 _MAX_VALUES: Final = 1_000_000
 _MAX_SALVAGED_VALUES: Final = 4096
+_MAX_RECODED_BYTES: Final = 4 * 1024 * 1024  # replacing broken characters can take ten times their size
 
 DECODE_ERRORS: Final = (msgspec.DecodeError, UnicodeError, RecursionError)
 
@@ -60,7 +61,7 @@ class _Decoder(Generic[_S]):
             pass
         try:
             value = _Salvage().value(self._shape, Raw(repair(payload)))
-        except (msgspec.DecodeError, RecursionError) as error:
+        except DECODE_ERRORS as error:
             raise Unreadable(cut_short="truncated" in str(error)) from None
         if value is _DROPPED:
             raise Unreadable
@@ -69,7 +70,7 @@ class _Decoder(Generic[_S]):
 
 def repair(payload: bytes) -> bytes:
     """Replaces what lax encoders write and JSON forbids: half a character, NaN and Infinity."""
-    if not payload.isascii():
+    if len(payload) <= _MAX_RECODED_BYTES and not payload.isascii():
         payload = payload.decode(errors="replace").encode()
     if _SURROGATE.search(payload):
         if payload.count(b"\\") > _MAX_OBJECTS:

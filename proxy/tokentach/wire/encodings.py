@@ -25,11 +25,15 @@ _MAX_CODINGS: Final = 2
 
 
 class _Codec(Protocol):
+    held_bytes: int  # of its output, which later input may refer to
+
     def inflate(self, data: bytes) -> Iterator[bytes]: ...
 
 
 class _Zlib:
     """gzip, and deflate both with the zlib wrapper and, as some servers send it, without."""
+
+    held_bytes = 0  # its window of 32 KiB is among what every request is expected to take
 
     def __init__(self) -> None:
         self._state: zlib._Decompress | None = None
@@ -51,18 +55,29 @@ class _Zlib:
 class _Brotli:
     def __init__(self) -> None:
         self._state = brotli.Decompressor()
+        self.held_bytes = self._window = self._inflated = 0
 
     def inflate(self, data: bytes) -> Iterator[bytes]:
-        plain = self._state.process(data, output_buffer_limit=SLICE_BYTES)
+        self._window = self._window or 1 << 17 + (data[0] >> 1 & 7)  # at most: RFC 7932, section 9.1
+        plain = self._process(data)
         yield plain
         while not self._state.is_finished() and (plain or not self._state.can_accept_more_data()):
-            plain = self._state.process(b"", output_buffer_limit=SLICE_BYTES)
+            plain = self._process(b"")
             yield plain
+
+    def _process(self, data: bytes) -> bytes:
+        plain: bytes = self._state.process(data, output_buffer_limit=SLICE_BYTES)
+        self._inflated += len(plain)
+        # The decoder runs ahead of what it hands over, as far as its window goes.
+        may_be_ahead = len(plain) > SLICE_BYTES // 2
+        self.held_bytes = self._window if may_be_ahead or self._inflated > self._window else self._inflated
+        return plain
 
 
 class _Zstd:
     def __init__(self) -> None:
         self._state: zstd.ZstdDecompressor | None = None
+        self.held_bytes = self._window = 0
 
     def inflate(self, data: bytes) -> Iterator[bytes]:
         while True:
@@ -71,10 +86,21 @@ class _Zstd:
                     return
                 window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_LOG}
                 self._state = zstd.ZstdDecompressor(options=window)
-            yield self._state.decompress(data, SLICE_BYTES)
+                self.held_bytes, self._window = 0, _zstd_window(data)
+            plain = self._state.decompress(data, SLICE_BYTES)
+            if self.held_bytes < self._window:
+                self.held_bytes += len(plain)
+            yield plain
             if self._state.needs_input:
                 return
             data = self._state.unused_data
+
+
+def _zstd_window(frame: bytes) -> int:
+    """RFC 8878, section 3.1.1.1. A frame of a single segment does not state one."""
+    if len(frame) < 6 or frame[4] & 0x20:
+        return 1 << _MAX_ZSTD_WINDOW_LOG
+    return (8 + (frame[5] & 7)) << 7 + (frame[5] >> 3)
 
 
 _CODECS: Final[dict[str, Callable[[], _Codec]]] = {
@@ -96,6 +122,14 @@ class Inflater:
             codings = [name for name in names if name not in ("", "identity")]
             self._known = len(codings) <= _MAX_CODINGS and all(name in _CODECS for name in codings)
             self._codecs = [_CODECS[name]() for name in codings] if self._known else []
+
+    @property
+    def held_bytes(self) -> int:
+        """A few bytes of input can fill a window of 16 MiB."""
+        return sum(codec.held_bytes for codec in self._codecs) if self._codecs else 0
+
+    def release(self) -> None:
+        self._known, self._codecs = False, []
 
     def slices(self, data: bytes) -> Iterable[bytes]:
         """Nothing is inflated before it is asked for. Raises Unreadable, then or at once."""

@@ -85,7 +85,7 @@ class ReplyReader(Reply):
 
     @property
     def buffered_bytes(self) -> int:
-        return self._framing.buffered_bytes if self._framing else 0
+        return self.inflater.held_bytes + (self._framing.buffered_bytes if self._framing else 0)
 
     def feed(self, plain: bytes) -> list[Event]:
         """The events that these inflated bytes complete."""
@@ -132,6 +132,7 @@ class ReplyReader(Reply):
 
     def release(self) -> None:
         self._framing = None
+        self.inflater.release()
 
     def _adopt(self, kind: Callable[[int], Framing]) -> Framing:
         self.stream = kind is not WholeBody

@@ -9,6 +9,7 @@ from tokentach.measure.turns.protocols import find_tracker
 from tokentach.measure.turns.tracker import TooManyTurns, Tracker, TurnListener
 from tokentach.record import Outcome
 from tokentach.wire.decoding import Unreadable
+from tokentach.wire.encodings import SLICE_BYTES
 from tokentach.wire.framings import Payload
 from tokentach.wire.websocket import MessageReader
 
@@ -40,6 +41,7 @@ class ConnectionReader:
         self._tracker: Tracker | None = find_tracker(path, on_start, on_finish)
         self.is_measured = self._tracker is not None
         self._client_closed_first = False
+        self._uncondensed_bytes = 0
 
     @property
     def buffered_bytes(self) -> int:
@@ -88,6 +90,11 @@ class ConnectionReader:
                 raise Unreadable
             if _JSON_OBJECT.match(message):  # anything else is raw audio or a keep-alive
                 (tracker.read_client if from_client else tracker.read_server)(at, message)
+                self._uncondensed_bytes += len(message)
+                if self._uncondensed_bytes > SLICE_BYTES:
+                    self._uncondensed_bytes = 0
+                    for turn in tracker.open_turns:
+                        turn.meter.condense_text()
         except Unreadable:
             self._on_loss()
             if self._server.lost:
