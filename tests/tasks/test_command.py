@@ -86,6 +86,13 @@ def test_shuffled_lines_in_overlapping_files_give_the_same_tasks(log, tmp_path):
     assert tasks_in(tmp_path / "a", tmp_path / "b") == tasks_in(log)
 
 
+@pytest.mark.parametrize("written_as", [b'"turns":"1"', b'"turns":1.0'])
+def test_a_log_store_may_rewrite_a_fingerprints_number(log, tmp_path, written_as):
+    (tmp_path / "log").write_bytes(log.read_bytes().replace(b'"turns":1', written_as))
+
+    assert tasks_in(tmp_path / "log") == tasks_in(log)
+
+
 def test_a_task_cut_by_since_or_by_a_failure_is_in_no_percentile(tmp_path):
     world = World()
     world.agent("a").use_tool().answer(), world.agent("b", "Other").fail()

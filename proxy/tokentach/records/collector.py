@@ -106,7 +106,8 @@ class Collector:
             "time": np.fromiter(map(datetime.timestamp, fields["time"]), float, count),
             "id": np.fromiter(map(zlib.crc32, identifiers), float, count),
             "source": np.full(count, float(self.source)),
-            "request": request_keys(fields["fingerprint"]),
+            # With conversations, the linker finds the retries.
+            "request": unknown(count) if self.conversations else request_keys(fields["fingerprint"]),
         }
         columns["id"][columns["id"] == zlib.crc32(ANONYMOUS)] = np.nan
         if self.conversations:

@@ -33,7 +33,7 @@ else:
         "Identifiers", [(name, _TYPES[name], None) for name in _NAMES], array_like=True, gc=False
     )
 
-_decode: Final = msgspec.json.Decoder(Identifiers).decode
+_decode: Final = msgspec.json.Decoder(Identifiers, strict=False).decode
 _OPENING: Final = re.compile(rb'"opening" *: *"([^"]*)')
 
 
@@ -102,5 +102,5 @@ def _well_formed(line: bytes) -> Identifiers:
     found = Identifiers()
     for name, text in zip(_NAMES, msgspec.json.decode(line, type=list[msgspec.Raw]), strict=True):
         with suppress(ValueError, msgspec.DecodeError):
-            setattr(found, name, msgspec.json.decode(text, type=Record.__annotations__[name]))
+            setattr(found, name, msgspec.json.decode(text, type=Record.__annotations__[name], strict=False))
     return found
