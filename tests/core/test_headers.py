@@ -5,7 +5,8 @@ import pytest
 from tokentach.config.labels import RESERVED_NAMES
 from tokentach.config.load import load_config
 from tokentach.errors import UserError
-from tokentach.export.metrics.catalogue import BUILD_INFO, METRICS
+from tokentach.export.metrics import Metrics
+from tokentach.export.metrics.catalogue import BUILD_INFO, COST, COST_REQUESTS, METRICS
 from tokentach.observe.headers import HeaderReader
 from tokentach.record import Record
 from tokentach.wire.rate_limits import remaining_shares
@@ -97,10 +98,19 @@ def test_a_mistake_in_a_label_is_named(load, label, problem):
         load(f"labels: {{{label}}}")
 
 
-def test_every_label_of_our_metrics_is_reserved():
-    assert {
-        label for metric in METRICS if metric is not BUILD_INFO for label in metric.labels
-    } <= RESERVED_NAMES
+def test_a_label_of_our_metrics_is_reserved_or_else_wins_on_its_one_metric(load):
+    ours = [(label, metric) for metric in METRICS if metric is not BUILD_INFO for label in metric.labels]
+    assert sorted(label for label, _ in ours if label not in RESERVED_NAMES) == ["cause", "part", "priced"]
+    settings = load("labels: {priced: {header: x-priced}}")
+    metrics = Metrics(settings.metrics, settings.labels)
+    for value in ("a", "b"):
+        fields = {"operation": "chat", "request_model": "m", "status": 200, "first_byte_s": 1, "cost": 1}
+        metrics.add_record(Record(time="", outcome="ok", labels={"priced": value}, **fields))
+
+    def by_label(metric):
+        return {series.labels["priced"]: series.value for series in metrics.store.read(metric)}
+
+    assert (by_label(COST), by_label(COST_REQUESTS)) == ({"a": 1, "b": 1}, {"true": 2, "false": 0})
 
 
 @pytest.mark.parametrize("text", ["\U0001f469\u200d\U0001f4bb", "8\u00a0GPUs", "\u201cnew\u201d", "a\u200cb"])

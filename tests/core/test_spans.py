@@ -8,7 +8,9 @@ from multidict import CIMultiDict
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from yarl import URL
 
+from tests.support.process import running_proxy
 from tests.support.spans import SpanReceiver, attributes
+from tests.support.upstream import call
 from tokentach.config.load import load_config
 from tokentach.export.otel.span_attributes import span_attributes
 from tokentach.export.sink import Finished, SpanIds
@@ -177,8 +179,10 @@ XRAY = f"Root=1-{TRACE[:8]}-{TRACE[8:]}"
         ("b3", {"b3": f"{TRACE}-{SPAN}-0-{'1' * 16}"}, "unsampled"),
         ("b3", B3_MULTI | {"X-B3-Sampled": "1"}, "child"),
         ("b3", CALLER, "root"),
+        ("b3multi", B3_MULTI, "child"),
         ("b3multi", B3_MULTI | {"X-B3-Sampled": "0"}, "unsampled"),
         ("jaeger", {"uber-trace-id": f"{TRACE[1:]}:{SPAN}:0:1"}, "child"),
+        ("jaeger", {"uber-trace-id": f"{TRACE}%3A{SPAN}%3A0%3A1"}, "child"),
         ("jaeger", {"uber-trace-id": f"ff{TRACE}:-1:0:1"}, "root"),
         ("xray", {"x-amzn-trace-id": f"{XRAY};Parent={SPAN};Sampled=1"}, "child"),
         ("xray", {"x-amzn-trace-id": XRAY}, "root"),
@@ -207,7 +211,10 @@ def test_samplers(sampler, argument, alone, called):
     assert (decide({}, **variables), decide(CALLER, **variables)) == (alone, called)
 
 
-PLUG_IN = """
+PLUG_INS = """
+import requests
+from opentelemetry.sdk.resources import Resource, ResourceDetector
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 class AllBut:
@@ -217,15 +224,60 @@ class AllBut:
     def should_sample(self, context, trace_id, name, kind, attributes):
         sampler = ALWAYS_OFF if attributes["gen_ai.request.model"] == self.model else ALWAYS_ON
         return sampler.should_sample(context, trace_id, name)
+
+class Sevens(RandomIdGenerator):
+    def generate_trace_id(self):
+        return 7
+
+class Rack(ResourceDetector):
+    def detect(self):
+        return Resource({"rack": "r1"})
+
+def signed():
+    session = requests.Session()
+    session.auth = ("plug", "in")
+    return session
+"""
+ENTRY_POINTS = """
+[opentelemetry_traces_sampler]
+all_but = plug_ins:AllBut
+[opentelemetry_id_generator]
+sevens = plug_ins:Sevens
+[opentelemetry_resource_detector]
+rack = plug_ins:Rack
+[opentelemetry_otlp_credential_provider]
+signed = plug_ins:signed
 """
 
 
-def test_an_installed_sampler_is_used_unless_it_fails_to_load(tmp_path, monkeypatch):
-    (tmp_path / "all_but.py").write_text(PLUG_IN)
-    (info := tmp_path / "all_but-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: all-but\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[opentelemetry_traces_sampler]\nall_but = all_but:AllBut\n")
+@pytest.fixture
+def plug_ins(tmp_path, monkeypatch):
+    (tmp_path / "plug_ins.py").write_text(PLUG_INS)
+    (info := tmp_path / "plug_ins-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: plug-ins\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
     monkeypatch.syspath_prepend(os.fspath(tmp_path))
+
+
+def test_an_installed_id_generator_detector_and_credential_provider_are_used(plug_ins, tmp_path):
+    env = {
+        "PYTHONPATH": tmp_path,
+        "OTEL_PYTHON_ID_GENERATOR": "sevens",
+        "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "rack",
+        "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "signed",
+    }
+    with (
+        SpanReceiver() as collector,
+        running_proxy(tmp_path, "--route", f"up={collector.url}", env=collector.env | env) as proxy,
+    ):
+        call(proxy.port, "/no-such-route", {})
+        [span] = collector.spans(1)
+    assert int.from_bytes(span.trace_id) == 7
+    assert attributes(collector.resource_spans()[0].resource)["rack"] == "r1"
+    assert collector.received[0][1]["authorization"] == "Basic cGx1Zzppbg=="
+
+
+def test_an_installed_sampler_is_used_unless_it_fails_to_load(plug_ins):
     models = ("Modèle", "other", "")  # with no argument, it raises
     decisions = [decide({}, OTEL_TRACES_SAMPLER="all_but", OTEL_TRACES_SAMPLER_ARG=each) for each in models]
     assert decisions == ["unsampled", "root", "root"]

@@ -11,10 +11,10 @@ from tokentach.config.schema import LabelSettings
 
 RESERVED_NAMES: Final = frozenset(
     (
-        # Labels of our own metrics
+        # Labels of our own metrics. A name that is added here stops a running configuration from starting,
+        # so `priced`, `part` and `cause` are not: on the one metric that has each, ours replaces the user's.
         *("provider", "route", "model", "response_model", "operation", "outcome", "status", "estimated"),
         *("prompt_size", "stream", "reason", "met", "retry", "limit", "stage", "what", "result"),
-        "priced",
         # Labels that Prometheus or its operator adds
         *("le", "quantile", "job", "instance", "namespace", "workload", "pod", "container", "endpoint"),
     )

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint
 from typing import Any
+from urllib.parse import unquote
 
 from opentelemetry.context import Context
 from opentelemetry.propagators.composite import CompositePropagator
+from opentelemetry.propagators.textmap import Getter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace import SpanContext, SpanKind, TraceFlags, TraceState, get_current_span
@@ -16,6 +18,18 @@ from tokentach.diagnostics import describe, log
 from tokentach.export.otel.span_attributes import sampling_attributes, span_name
 from tokentach.export.sink import SpanIds
 from tokentach.record import Record
+
+
+class _Headers(Getter[Mapping[str, str]]):
+    """Two forms that real clients send, and whose traces the SDK's propagators would lose."""
+
+    def get(self, carrier: Mapping[str, str], key: str) -> list[str] | None:
+        # A B3 caller may leave sampling open. The SDK counts that as sampled in the single header alone.
+        value = carrier.get(key, "1" if key == "x-b3-sampled" else None)
+        return None if value is None else [unquote(value) if key == "uber-trace-id" else value]
+
+    def keys(self, carrier: Mapping[str, str]) -> list[str]:
+        return list(carrier)
 
 
 class TraceContext:
@@ -31,7 +45,7 @@ class TraceContext:
             self._ids = _load(traces.id_generator) or RandomIdGenerator()
 
     def span_ids(self, headers: Mapping[str, str], record: Record) -> SpanIds | None:
-        context = self._propagator.extract(headers, Context())
+        context = self._propagator.extract(headers, Context(), _Headers())
         caller = get_current_span(context).get_span_context()
         parent = caller if caller.is_valid else None
         if not self._traces:
