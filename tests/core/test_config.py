@@ -1,9 +1,14 @@
 """Settings are layered as documented, and a mistake is named."""
 
+import re
+from pathlib import Path
+
+import msgspec
 import pytest
 from yarl import URL
 
 from tokentach.cli.banner import describe_addresses, describe_routes
+from tokentach.config import schema
 from tokentach.config.egress import egress_proxy
 from tokentach.config.load import load_config
 from tokentach.config.schema import Objectives
@@ -263,3 +268,10 @@ def test_an_upstream_never_hides_a_route_from_a_stronger_source(load):
     assert (
         load("upstream: http://a", TOKENTACH_ROUTES="{default: {region: x}}").routes["default"].region == "x"
     )
+
+
+def test_the_configuration_page_names_every_key():
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    named = {word for code in re.findall(r"`([^`\n]+)`", page) for word in re.findall(r"\w+", code)}
+    sections = (each for each in vars(schema).values() if isinstance(each, type(msgspec.Struct)))
+    assert {key for section in sections for key in section.__struct_fields__} - named == set()

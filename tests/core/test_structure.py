@@ -1,4 +1,4 @@
-"""The shape of the source: no import circles, and no undeclared imports."""
+"""The shape of the source: its layers, no import circles, and no undeclared imports."""
 
 import ast
 import re
@@ -32,6 +32,47 @@ IMPORTS = {module: set(imports_of(path)) for module, path in MODULES.items()}
 def test_there_is_no_import_circle():
     graph = {module: imported & MODULES.keys() for module, imported in IMPORTS.items()}
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+# What each package may import, besides the modules of the root. Those import no package.
+LAYERS = {
+    "config": "",
+    "wire": "",
+    "tasks": "",
+    "resources": "config",
+    "measure": "config wire",
+    "export": "config measure tasks",
+    "observe": "config resources wire measure export",
+    "relay": "config resources wire measure observe",
+    "serve": "config resources measure export observe relay",
+    "records": "tasks",
+    "report": "records tasks",
+    "kubernetes": "config",
+    "demo": "export serve",
+    "run": "config tasks report",
+}
+PACKAGES = {path.parent.name for path in (SOURCE / "tokentach").glob("*/__init__.py")}
+
+
+def package_of(module):
+    return module.partition("tokentach.")[2].partition(".")[0]
+
+
+def test_no_package_imports_upward():
+    assert {*LAYERS, "cli"} == PACKAGES
+    upward = [
+        f"{module} imports {name}"
+        for module, names in IMPORTS.items()
+        if (own := package_of(module)) not in ("cli", "__main__")
+        for name in names
+        if package_of(name) in PACKAGES - {own, *LAYERS.get(own, "").split()}
+    ]
+    assert upward == []
+
+
+def test_the_measuring_core_does_no_io_and_reads_no_clock():
+    core = (names for module, names in IMPORTS.items() if package_of(module) in ("wire", "measure", "tasks"))
+    assert set().union(*core) & {"asyncio", "pathlib", "socket", "threading", "time"} == set()
 
 
 def test_the_relay_reaches_measuring_only_through_the_guard():

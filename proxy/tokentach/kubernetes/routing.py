@@ -226,7 +226,7 @@ class _Planner:
         self._assign(container, name, route, "", f"the URL in {where}")
 
     def _add_literal(self, container: Object, name: str, value: str) -> None:
-        pieces = LIST_SEPARATOR.split(value.strip())  # URLs and separators take turns
+        pieces = LIST_SEPARATOR.split(value.strip())  # URLs and separators alternate
         try:
             urls = {i: parse_base_url(piece, name) for i, piece in enumerate(pieces) if i % 2 == 0 and piece}
         except ValueError as problem:

@@ -34,7 +34,7 @@ class Node:
     flow: bool = False
     value: str = ""  # of a scalar
     style: str = ""  # of a scalar: a quote, `|`, `>` or nothing
-    children: list["Node"] = field(default_factory=list)  # a mapping's keys and values take turns
+    children: list["Node"] = field(default_factory=list)  # a mapping's keys and values alternate
 
     def entries(self) -> list[tuple["Node", "Node"]]:
         return list(zip(self.children[::2], self.children[1::2], strict=True))

@@ -72,7 +72,7 @@ class LagMonitor:
     def earliest_now(self) -> float:
         """The earliest time at which an event that the loop is handling now can have happened.
 
-        The loop reports a closed connection one turn after it reads that, and the timer may run in between.
+        The loop reports a close one iteration after it reads it, and the timer may run in between.
         """
         return perf_counter() - self.worst_since(self._probed_at)
 
