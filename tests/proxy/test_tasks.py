@@ -3,10 +3,12 @@
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.support.agent_provider import CALLS_PER_TASK, AgentProvider
 from tests.support.agents import Chat, World
 from tests.support.corpus import FOLDER
 from tests.support.process import running_proxy, wait_for
@@ -123,3 +125,22 @@ def test_a_task_that_replicas_share_is_whole_in_their_logs_and_in_no_ones_metric
 
         assert conversations(tasks_in(one.log_path, two.log_path)) == ["1 3(tools)"]
         assert [each.metric("task_duration_seconds_count") for each in (one, two)] == [0, 0]
+
+
+def test_200_conversations_at_once_with_one_opening_and_no_ids_are_not_merged(start_proxy, upstream):
+    proxy, upstream.script = start_proxy().proxy, AgentProvider()
+
+    def converse(name):
+        messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Where is it?"}]
+        for _ in range(CALLS_PER_TASK):
+            body = {"model": "m", "stream": False, "messages": messages}
+            reply = call(proxy.port, "/up/api/chat", body, headers={"x-agent": name})
+            messages += [json.loads(reply.body)["message"], {"role": "tool", "content": "Found."}]
+
+    names = [f"{number:03}-" for number in range(200)]
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(converse, names))
+    proxy.records(CALLS_PER_TASK * len(names))
+
+    assert conversations(tasks_in(proxy.log_path)) == [f"{name}0 {name}1 {name}2" for name in names]
+    assert proxy.metric("task_duration_seconds_count") == len(names)

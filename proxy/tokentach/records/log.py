@@ -18,7 +18,7 @@ from tokentach.records.table import NUMBERS, Floats, Ints, Requests, is_unknown
 
 _Shape = TypeVar("_Shape", bound=Struct)
 
-_ROWS_AT_ONCE: Final = 1_000  # few enough to stay in the CPU's cache
+_ROWS_AT_ONCE: Final = 200  # few enough to stay in the CPU's cache
 
 
 @dataclass
