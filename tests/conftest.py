@@ -7,7 +7,7 @@ from tests.support.programs import Unavailable
 
 pytest.register_assert_rewrite(
     "tests.sdk.answer",
-    "tests.support.conversations",
+    "tests.support.websocket_scripts",
     "tests.support.corpus",
     "tests.support.replies",
     "tests.support.upstream",

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.core.test_properties import cuts, split
-from tests.support.conversations import CLIENT, SERVER, converse
 from tests.support.streams import CHAT, RESPONSES, as_json, chat, chat_end, measure, sse, typed
+from tests.support.websocket_scripts import CLIENT, SERVER, measure_script
 from tokentach.measure.client_blocks import ClientBlocks
 from tokentach.measure.meter import Meter
 from tokentach.observe.backlog import Backlog
@@ -173,7 +173,7 @@ def test_text_that_arrives_all_at_once_is_counted_and_not_kept(transport):
         record, peak = peak_mib(lambda: measure(reads, RESPONSES))
     else:
         script = [(0, CLIENT, {"type": "response.create"}), *[(1, SERVER, delta)] * 100]
-        record, peak = peak_mib(lambda: converse(RESPONSES, script).records[0])
+        record, peak = peak_mib(lambda: measure_script(RESPONSES, script).records[0])
     assert record.output_tokens == 5_000_000 and peak < 5
 
 

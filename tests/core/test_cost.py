@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.conversations import REALTIME, SERVER, converse, event, sound
 from tests.support.replies import CHOICES, INTERACTIONS, has, streamed, whole
 from tests.support.streams import (
     CHAT,
@@ -15,6 +14,7 @@ from tests.support.streams import (
     sse,
     typed,
 )
+from tests.support.websocket_scripts import REALTIME, SERVER, event, measure_script, sound
 from tokentach.config.schema import Price
 
 GEMINI = "/v1beta/models/m:generateContent"
@@ -194,7 +194,7 @@ def test_a_spoken_response_on_a_websocket():
         (3, SERVER, event("response.done", response={"id": "a", "status": "completed", "usage": usage})),
     ]
     for prices, expected in ((PRICE, None), (PRICE | AUDIO, 400 + 20 + 1500 + 20 + 500)):
-        [record] = converse(REALTIME, script, prices={"m": Price(**prices)}).records
+        [record] = measure_script(REALTIME, script, prices={"m": Price(**prices)}).records
         assert record.cost == expected
 
 

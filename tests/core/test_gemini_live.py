@@ -1,8 +1,8 @@
-"""Scripted Gemini Live conversations give the defined figures."""
+"""Scripted Gemini Live connections give the defined figures."""
 
 import pytest
 
-from tests.support.conversations import (
+from tests.support.websocket_scripts import (
     CLIENT,
     GENERATED,
     LIVE,

@@ -2,21 +2,6 @@
 
 import pytest
 
-from tests.support.conversations import (
-    CLIENT,
-    GENERATED,
-    LIVE,
-    REALTIME,
-    SERVER,
-    converse,
-    event,
-    in_order,
-    live_audio,
-    live_content,
-    live_end,
-    realtime_end,
-    repeated,
-)
 from tests.support.streams import (
     MESSAGES,
     RESPONSES,
@@ -30,6 +15,21 @@ from tests.support.streams import (
     paced,
     sse,
     typed,
+)
+from tests.support.websocket_scripts import (
+    CLIENT,
+    GENERATED,
+    LIVE,
+    REALTIME,
+    SERVER,
+    event,
+    in_order,
+    live_audio,
+    live_content,
+    live_end,
+    measure_script,
+    realtime_end,
+    repeated,
 )
 from tokentach.config.schema import Objectives
 from tokentach.measure.judgement import Judge
@@ -297,7 +297,7 @@ ASK_REALTIME = [
 )
 def test_cancelling_a_silent_response_is_like_leaving_it(path, script, cancelled, reason):
     for at, expected in ((2, (None, None)), (16, (reason, False))):
-        [record] = converse(path, [*script, (at, SERVER, cancelled)], objectives=Objectives()).records
+        [record] = measure_script(path, [*script, (at, SERVER, cancelled)], objectives=Objectives()).records
         assert verdict(record) == expected
 
 
@@ -309,4 +309,4 @@ def test_by_default_a_voice_has_to_keep_up_with_being_played(audio_s, words, obj
     word = live_content(outputTranscription={"text": " word"})
     speech = in_order(*repeated(live_audio(audio_s), 12, 0.5, 0.3), *repeated(word, words, 0.5, 0.3))
     script = [ASK_LIVE, *speech, (4, SERVER, GENERATED), (4, SERVER, live_end())]
-    assert converse(LIVE, script, objectives=objectives).records[0].objective_met is met
+    assert measure_script(LIVE, script, objectives=objectives).records[0].objective_met is met

@@ -1,10 +1,11 @@
-"""Scripted WebSocket conversations give the defined figures, however their frames are cut and compressed."""
+"""Scripted WebSocket connections give the defined figures, however their frames are cut and compressed."""
 
 import json
 
 import pytest
 
-from tests.support.conversations import (
+from tests.support.corpus import each_field_case
+from tests.support.websocket_scripts import (
     CLIENT,
     LIVE,
     REALTIME,
@@ -12,15 +13,14 @@ from tests.support.conversations import (
     SERVER,
     Close,
     check,
-    converse,
     event,
     in_order,
+    measure_script,
     realtime_end,
     repeated,
     response_end,
     sound,
 )
-from tests.support.corpus import each_field_case
 
 
 def create(lane=None, **fields):
@@ -271,7 +271,7 @@ class TestRealtime:
     def test_rate_limits_go_into_the_next_record(self):
         limits = [{"name": name, "limit": 200, "remaining": 50} for name in ("tokens", "made up")]
         script = [session(), (1, SERVER, event("rate_limits.updated", rate_limits=limits))]
-        records = converse(
+        records = measure_script(
             REALTIME, [*script, (2, SERVER, realtime_end("a")), (3, SERVER, realtime_end("b"))]
         ).records
         assert [record.rate_limit_remaining for record in records] == [{"tokens": 0.25}, None]
@@ -298,7 +298,7 @@ class TestRealtime:
 )
 def test_how_a_connection_ends(closes, relayed, idle, busy, response):
     ending = [(5, side, Close(code)) for side, code in closes]
-    assert converse("/unmeasured", [(1, CLIENT, create()), *ending], relayed=relayed) == ([], *idle)
+    assert measure_script("/unmeasured", [(1, CLIENT, create()), *ending], relayed=relayed) == ([], *idle)
     script = [(1, CLIENT, create()), *answer("a", 2)[:-1], *ending]
     cut = {"outcome": response, "ttft_s": 1, "output_tps": None, "output_estimated": True}
     assert check(RESPONSES, script, cut, relayed=relayed)[1:] == busy

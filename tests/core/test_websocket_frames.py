@@ -12,7 +12,8 @@ from msgspec.json import encode
 from tests.core.test_gemini_live import CALL, SETUP, TURN, spoken
 from tests.core.test_properties import cuts, split, values
 from tests.core.test_turns import ASK, answer, create, created, session, speech, text
-from tests.support.conversations import (
+from tests.support.streams import as_json
+from tests.support.websocket_scripts import (
     CLIENT,
     DEFLATE,
     LIVE,
@@ -21,14 +22,13 @@ from tests.support.conversations import (
     SERVER,
     Raw,
     Sender,
-    converse,
     live_audio,
     live_end,
+    measure_script,
     realtime_end,
     repeated,
     response_end,
 )
-from tests.support.streams import as_json
 from tokentach.measure.turns.connection_reader import ConnectionReader
 from tokentach.wire.websocket import MessageReader
 
@@ -82,7 +82,7 @@ def test_any_order_of_messages_and_any_value_in_them_finishes_every_turn_once(pa
     ):
         spoiled = data.draw(st.sampled_from([None, None, None, *message]))
         script.append((at, side, message | {spoiled: value} if spoiled else message))
-    for record in converse(path, script).records:
+    for record in measure_script(path, script).records:
         assert min(record.ttft_s or 0, record.duration_s or 0, record.first_audio_s or 0) >= 0
         encode(record)
 
@@ -98,7 +98,7 @@ def with_second_response(*inserted):
 @pytest.mark.parametrize("random", [None, Random(1)], ids=["whole", "in fragments"])
 def test_an_unreadable_message_costs_only_what_depends_on_it(message, random):
     script = with_second_response((2.13, SERVER, message))
-    first, second = converse(RESPONSES, script, max_bytes=2000, random=random).records
+    first, second = measure_script(RESPONSES, script, max_bytes=2000, random=random).records
     assert (first.outcome, first.ttft_s, first.output_tokens, first.speed_skipped) == (
         "ok",
         1,
@@ -110,7 +110,7 @@ def test_an_unreadable_message_costs_only_what_depends_on_it(message, random):
 
 def test_an_unreadable_request_leaves_its_response_without_a_start():
     script = [(1, CLIENT, create(pad="x" * 9000)), *answer("a", 2), (4, CLIENT, create()), *answer("b", 5)]
-    first, second = converse(RESPONSES, script, max_bytes=2000).records
+    first, second = measure_script(RESPONSES, script, max_bytes=2000).records
     assert (first.request_model, first.ttft_s, first.output_tps, second.ttft_s) == ("m-1", None, 25, 1)
 
 
@@ -122,13 +122,13 @@ def test_a_response_whose_last_event_is_unreadable_ends_when_the_next_begins():
         (4, CLIENT, create()),
         *answer("b", 5),
     ]
-    first, second = converse(RESPONSES, script, max_bytes=2000).records
+    first, second = measure_script(RESPONSES, script, max_bytes=2000).records
     assert (first.outcome, first.duration_s, second.ttft_s) == ("unknown", None, 1)
 
 
 def test_when_no_more_frames_can_be_read_nothing_is_called_a_failure_or_a_success():
     script = with_second_response((2.13, SERVER, Raw(b"\xff\xff")))
-    [record], outcome, _ = converse(RESPONSES, script, extensions=DEFLATE, relayed="ok")
+    [record], outcome, _ = measure_script(RESPONSES, script, extensions=DEFLATE, relayed="ok")
     assert (record.outcome, record.failure_reason, record.ttft_s, outcome) == ("unknown", None, 1, "ok")
     assert (record.duration_s, record.output_tokens) == (None, None)
 
@@ -139,18 +139,18 @@ def test_a_failure_is_seen_after_or_in_a_message_past_the_limit(extensions, over
     failed = response_end("a", type="response.failed", status="failed")
     ending = [b"0" * 3_000_000, failed] if "before" in oversized else [failed | {"pad": "x" * 3_000_000}]
     script = [(1, CLIENT, create()), *answer("a", 2)[:5], *((3, SERVER, message) for message in ending)]
-    [record] = converse(RESPONSES, script, extensions=extensions).records
+    [record] = measure_script(RESPONSES, script, extensions=extensions).records
     assert (record.outcome, record.ttft_s, record.duration_s) == ("provider_error", 1, 2)
 
 
 def test_requests_that_are_never_answered_do_not_pile_up():
-    assert len(converse(REALTIME, [(1, CLIENT, ASK)] * 1000).records) == 256
+    assert len(measure_script(REALTIME, [(1, CLIENT, ASK)] * 1000).records) == 256
 
 
 @pytest.mark.parametrize("path", SCRIPTS)
 def test_memory_does_not_grow_with_the_number_of_responses(path):
     finished = iter(range(1000))
-    conversation = ConnectionReader(
+    reader = ConnectionReader(
         path, {"sec-websocket-extensions": DEFLATE}, 1 << 20, id, lambda _: next(finished), list
     )
     senders = {side: Sender(side, DEFLATE) for side in (CLIENT, SERVER)}
@@ -159,7 +159,7 @@ def test_memory_does_not_grow_with_the_number_of_responses(path):
         for index in rounds:
             for at, side, message in SCRIPTS[path]:
                 data = senders[side].frames(as_json(message | {"stream_id": f"lane {index}"}))
-                list(conversation.feed_in_steps([(10 * index + at, side, data)]))
+                list(reader.feed_in_steps([(10 * index + at, side, data)]))
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
@@ -172,10 +172,13 @@ def test_memory_does_not_grow_with_the_number_of_responses(path):
     assert growth < 8000
 
 
-@pytest.mark.parametrize(("lag_s", "audio_speed"), [(0.001, pytest.approx(2)), (0.5, None)])
-def test_an_audio_speed_that_the_proxys_lag_could_have_changed_is_unknown(lag_s, audio_speed):
+@pytest.mark.parametrize(
+    ("delay", "audio_speed"),
+    [({"lag_s": 0.001}, pytest.approx(2)), ({"lag_s": 0.5}, None), ({"slow_client": True}, None)],
+)
+def test_an_audio_speed_that_the_proxy_or_the_client_could_have_changed_is_unknown(delay, audio_speed):
     audio = repeated(live_audio(0.2), 10, 2, 0.1)
-    [record] = converse(
-        LIVE, [SETUP, (1, CLIENT, TURN), *audio, (3, SERVER, live_end())], lag_s=lag_s
+    [record] = measure_script(
+        LIVE, [SETUP, (1, CLIENT, TURN), *audio, (3, SERVER, live_end())], **delay
     ).records
     assert record.audio_speed == audio_speed

@@ -10,9 +10,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.support.conversations import LIVE, event, live_audio, response_end
 from tests.support.process import running_proxy, wait_for
-from tests.support.websocket_provider import WORDS, converse, running_websocket_provider
+from tests.support.websocket_provider import WORDS, answer_each, running_websocket_provider
+from tests.support.websocket_scripts import LIVE, event, live_audio, response_end
 
 SECRET = "a private sentence"
 CREATED = json.dumps(event("response.created", response={"id": "r"}))
@@ -46,7 +46,7 @@ def proxy(provider, tmp_path_factory):
 @pytest.fixture
 def route(provider):
     """A route of this test's own, by which it finds its records."""
-    provider.handler = converse
+    provider.handler = answer_each
     return next(_UNUSED_ROUTES)
 
 

@@ -1,4 +1,4 @@
-"""The official Python clients hold conversations through the proxy, with and without compression."""
+"""The official Python clients use WebSockets through the proxy, with and without compression."""
 
 import asyncio
 from time import perf_counter
@@ -90,8 +90,8 @@ def test_gemini_live(check):
                 words.append((transcription.text, perf_counter() - asked_at))
         return "".join(word for word, _ in words), words[0][1]
 
-    async def converse():
+    async def talk():
         async with genai.Client(api_key="key").aio.live.connect(model="m") as session:
             return [await hear_turn(session) for _ in range(2)]
 
-    check("gemini-live", asyncio.run(converse()))
+    check("gemini-live", asyncio.run(talk()))

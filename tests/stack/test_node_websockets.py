@@ -1,4 +1,4 @@
-"""The official Node clients hold conversations through the proxy, with and without compression."""
+"""The official Node clients use WebSockets through the proxy, with and without compression."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ SCRIPT = Path(__file__).with_name("scripts") / "websockets.mjs"
 
 @pytest.mark.parametrize("compression", [False, True])
 @pytest.mark.parametrize("dialect", ["openai-responses", "openai-realtime", "gemini-live"])
-def test_a_conversation_is_measured(tmp_path, dialect, compression):
+def test_each_response_is_measured(tmp_path, dialect, compression):
     packages = node.installed("official", node.OFFICIAL)
     tls, authority = listener_certificate(tmp_path)
     with running_websocket_provider(compression=compression) as provider:

@@ -9,7 +9,7 @@ import trustme
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from tests.support.conversations import (
+from tests.support.websocket_scripts import (
     GENERATED,
     event,
     live_audio,
@@ -45,7 +45,7 @@ def _live(request, id):
     return [*(message for pair in spoken for message in pair), GENERATED, live_end(len(WORDS))]
 
 
-def converse(connection):
+def answer_each(connection):
     path = connection.request.path
     answer = _realtime if "realtime" in path else _responses if "responses" in path else _live
     if answer is _realtime:
@@ -64,7 +64,7 @@ class WebSocketProvider:
     """A test may replace `handler`. `compressed` says of each connection whether it agreed on deflate."""
 
     def __init__(self):
-        self.handler = converse
+        self.handler = answer_each
         self.compressed = []
         self.url = None
 

@@ -1,4 +1,4 @@
-// Holds a conversation of two responses in the protocol that the argument names.
+// Asks for two responses on one WebSocket, in the protocol that the argument names.
 // Prints each response's text, and the seconds until its first word.
 import { GoogleGenAI } from "@google/genai";
 import OpenAI from "openai";

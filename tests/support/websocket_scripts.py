@@ -1,4 +1,4 @@
-"""Events of each WebSocket protocol, and a way to run a scripted conversation through the measuring core."""
+"""Events of each WebSocket protocol, and a way to run a scripted connection through the measuring core."""
 
 import base64
 import struct
@@ -81,7 +81,7 @@ class Measured(NamedTuple):
     error_type: str | None
 
 
-def converse(
+def measure_script(
     path,
     script,
     *,
@@ -90,6 +90,7 @@ def converse(
     random=None,
     max_bytes=1 << 20,
     lag_s=None,
+    slow_client=False,
     prices=None,
     objectives=None,
 ):
@@ -99,7 +100,7 @@ def converse(
     def finish(turn):
         started.remove(turn)
         records.append(Record(time=str(turn.started_at), outcome="ok", lag_s=lag_s))
-        turn.fill(records[-1])
+        turn.fill(records[-1], slow_client=slow_client)
         if objectives:
             record, meter = records[-1], turn.meter
             record.route = "r"
@@ -108,7 +109,7 @@ def converse(
             )
         fill_cost(records[-1], turn.meter.bill, prices or {})
 
-    conversation = ConnectionReader(
+    reader = ConnectionReader(
         path, {"sec-websocket-extensions": extensions}, max_bytes, started.append, finish, lambda: None
     )
     senders = {side: Sender(side, extensions, random) for side in (CLIENT, SERVER)}
@@ -123,9 +124,9 @@ def converse(
         reads = [
             (at, side, data[start:end]) for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)
         ]
-        for _ in conversation.feed_in_steps(reads):
+        for _ in reader.feed_in_steps(reads):
             pass
-    ending = conversation.close(script[-1][0] + 1, relayed)
+    ending = reader.close(script[-1][0] + 1, relayed)
     assert not started
     return Measured(records, *ending)
 
@@ -177,9 +178,9 @@ def live_end(output=21, **counts):
 
 
 def check(path, script, *expected, **options):
-    plain = converse(path, script, **options)
+    plain = measure_script(path, script, **options)
     for seed, extensions in enumerate(("", DEFLATE, DEFLATE + "; server_no_context_takeover")):
-        assert converse(path, script, extensions=extensions, random=Random(seed), **options) == plain
+        assert measure_script(path, script, extensions=extensions, random=Random(seed), **options) == plain
     assert len(plain.records) == len(expected)
     for record, wanted in zip(plain.records, expected, strict=True):
         assert {name: asdict(record)[name] for name in wanted} == approx(wanted)
