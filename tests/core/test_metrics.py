@@ -22,6 +22,7 @@ from tokentach.export.metrics.declaration import Level
 from tokentach.export.metrics.scrape import exposition
 from tokentach.export.request_log import readable_line
 from tokentach.measure.gaps import Gaps
+from tokentach.measure.judgement import Trouble
 from tokentach.record import Record, prompt_size
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
@@ -194,12 +195,12 @@ def test_the_golden_scrape():
 def test_a_model_that_has_never_answered_is_named_and_its_rare_series_start_at_zero():
     metrics = Metrics(MetricsSettings())
     series = metrics.series_of(waiting())
-    series.add_overdue(+1)
+    series.add_trouble(Trouble.OVERDUE, +1)
     at_zero = {(sample.name, sample.labels.get("reason")) for sample in samples(metrics) if sample.value == 0}
     assert ("tokentach_unanswered_wait_seconds_count", None) in at_zero
     assert {("tokentach_requests_failed_total", reason) for reason in ("unanswered", "timeout")} <= at_zero
     assert total(metrics, "requests_overdue", model="m") == 1
-    series.add_overdue(-1)
+    series.add_trouble(Trouble.OVERDUE, -1)
     metrics.add_record(waiting(unanswered=True, duration_s=60))
     assert total(metrics, "requests_overdue") == 0
     assert total(metrics, "unanswered_wait_seconds_sum", model="m", stream="true") == 60

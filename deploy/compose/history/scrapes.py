@@ -15,7 +15,7 @@ from tokentach.export.metrics import Metrics, catalogue
 from tokentach.export.metrics.declaration import Metric
 from tokentach.export.metrics.store import Distribution, Number, Store
 from tokentach.export.metrics.tasks import TaskMetrics
-from tokentach.measure.judgement import Judge, Trouble
+from tokentach.measure.judgement import Judge
 
 from .traffic import PROVIDER, Request
 
@@ -76,7 +76,7 @@ class _Replay:
             )
             if trouble:
                 of_model = self._metrics.series_of(msgspec.structs.replace(request.record, duration_s=None))
-                (of_model.add_overdue if trouble is Trouble.OVERDUE else of_model.add_stalled)(1)
+                of_model.add_trouble(trouble, 1)
 
     def _move_in_flight(self, request: Request, change: int) -> None:
         route = str(request.record.route)

@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -13,6 +13,7 @@ from typing import IO, Any, Final, NamedTuple
 
 import click
 
+from tokentach.cli.stacking import stacked
 from tokentach.errors import UserError
 from tokentach.records.clickhouse.address import PASSWORD_VARIABLE, Address, parse_address
 from tokentach.report.options import Options, parse_duration, parse_moment, parse_timezone, parse_window
@@ -26,7 +27,7 @@ _FORMAT: Final = click.option(
     type=click.Choice(["text", "json", "html"], case_sensitive=False),
     help="[default: text, or by the ending of --output]",
 )
-_FLAGS: Final = (
+flags_but_format: Final = stacked(
     click.argument("logs", metavar="[LOG]...", nargs=-1),
     click.option(
         "--clickhouse",
@@ -85,6 +86,7 @@ _FLAGS: Final = (
         help="For the confidence intervals.",
     ),
 )
+log_flags: Final = stacked(_FORMAT, flags_but_format)
 
 
 class Job(NamedTuple):
@@ -92,16 +94,6 @@ class Job(NamedTuple):
     options: Options
     form: str
     output: str
-
-
-def log_flags(command: Callable[..., None]) -> Callable[..., None]:
-    return _FORMAT(flags_but_format(command))
-
-
-def flags_but_format(command: Callable[..., None]) -> Callable[..., None]:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
 
 
 def parse_flags(

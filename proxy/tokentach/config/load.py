@@ -18,6 +18,8 @@ from tokentach.config.otlp import Otlp, read_otlp
 from tokentach.config.routes import DEFAULT_ROUTE, Route, resolve_routes
 from tokentach.config.schema import ModelSettings, Objectives, Settings, TlsSettings
 from tokentach.config.sources import Layer, Origin, Sources
+from tokentach.config.trust import server_context
+from tokentach.errors import UserError
 
 # The key that a flag sets, its value, and the flag as typed.
 Flag = tuple[KeyPath, Any, str]
@@ -146,13 +148,7 @@ def _listener_tls(settings: TlsSettings) -> ssl.SSLContext | None:
         if settings.key_file:
             raise BadSetting(("tls", "cert_file"), "missing; `key_file` needs it")
         return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
-    except OSError as error:
-        cause = "they are not" if isinstance(error, ssl.SSLError) else error.strerror
-        problem = (
-            f"expected `cert_file` and `key_file` to be a PEM certificate and its unencrypted key: {cause}"
-        )
-        raise BadSetting(("tls",), problem) from None
-    return context
+        return server_context(settings.cert_file, settings.key_file)
+    except UserError as error:
+        raise BadSetting(("tls",), str(error)) from None

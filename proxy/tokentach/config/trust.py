@@ -1,8 +1,10 @@
-"""The TLS settings of every connection that we open."""
+"""The TLS settings of every connection that we open or accept."""
 
 import ssl
 from functools import cache
 from pathlib import Path
+
+from tokentach.errors import UserError
 
 
 def client_context(ca_file: str | Path | None = None) -> ssl.SSLContext:
@@ -19,3 +21,16 @@ def client_context(ca_file: str | Path | None = None) -> ssl.SSLContext:
 def system_trust() -> ssl.SSLContext:
     """Loading the system's authorities is slow, so all who trust them share one context."""
     return client_context()
+
+
+def server_context(cert_file: str | Path, key_file: str | Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(cert_file, key_file, password="")
+    except OSError as error:
+        cause = "they are not" if isinstance(error, ssl.SSLError) else error.strerror
+        files = f"{cert_file} and {key_file or cert_file}"
+        raise UserError(
+            f"expected {files} to be a PEM certificate and its unencrypted key: {cause}"
+        ) from None
+    return context

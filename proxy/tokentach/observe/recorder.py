@@ -62,10 +62,6 @@ def _objectives(opened: OpenRecord) -> Objectives:
     )
 
 
-def _move_gauge(trouble: Trouble, series: ModelSeries, change: int) -> None:
-    (series.add_overdue if trouble is Trouble.OVERDUE else series.add_stalled)(change)
-
-
 class Recorder:
     """The life of a record is `open`, `follow` at each tick, `close`, `judge`, and `publish` or `abandon`."""
 
@@ -206,11 +202,11 @@ class Recorder:
 
     def _set_trouble(self, opened: OpenRecord, trouble: Trouble | None) -> None:
         if opened.trouble and opened.trouble[0] is not trouble:
-            _move_gauge(*opened.trouble, -1)
+            opened.trouble[1].add_trouble(opened.trouble[0], -1)
             opened.trouble = None
         if trouble and not opened.trouble:
             opened.trouble = (trouble, self._metrics.series_of(opened.record))
-            _move_gauge(*opened.trouble, +1)
+            opened.trouble[1].add_trouble(trouble, +1)
 
     def _move_in_flight(self, route: Route, change: int) -> int:
         key = (route.provider, route.name)

@@ -6,6 +6,7 @@ from tokentach.export.metrics import catalogue
 from tokentach.export.metrics.labels import OTHER, CardinalityLimit, clean_label
 from tokentach.export.metrics.store import Scope, Trace
 from tokentach.measure.gaps import Gaps
+from tokentach.measure.judgement import Trouble
 from tokentach.record import FAILURE_REASONS, Record, SkipReason, prompt_size
 
 FLAG: Final = {True: "true", False: "false"}
@@ -35,11 +36,8 @@ class ModelSeries:
         for reason in FAILURE_REASONS:
             self.series(catalogue.FAILED, reason=reason)
 
-    def add_overdue(self, change: int) -> None:
-        self.series(catalogue.OVERDUE).value += change
-
-    def add_stalled(self, change: int) -> None:
-        self.series(catalogue.STALLED).value += change
+    def add_trouble(self, trouble: Trouble, change: int) -> None:
+        self.series(catalogue.OVERDUE if trouble is Trouble.OVERDUE else catalogue.STALLED).value += change
 
     def add_output_tokens(self, tokens: int) -> None:
         """A counter cannot fall, so a negative correction is taken off the tokens that follow."""

@@ -1,9 +1,9 @@
 """The webhook's TLS certificate, when it comes from files that cert-manager or the user keeps up to date."""
 
-import ssl
 from pathlib import Path
 from typing import Any
 
+from tokentach.config.trust import server_context
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
 
@@ -34,14 +34,3 @@ class FileCertificate:
             return [file.read_bytes() for file in self._files]
         except OSError as error:
             raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from None
-
-
-def server_context(cert_file: Path, key_file: Path) -> ssl.SSLContext:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(cert_file, key_file, password="")
-    except OSError:
-        raise UserError(
-            f"{cert_file} and {key_file} are not a PEM certificate and its unencrypted key."
-        ) from None
-    return context

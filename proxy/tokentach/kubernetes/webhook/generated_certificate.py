@@ -17,10 +17,9 @@ from typing import Final
 import aiohttp
 
 from tokentach.config.address import Address
-from tokentach.config.trust import client_context
+from tokentach.config.trust import client_context, server_context
 from tokentach.diagnostics import log
 from tokentach.errors import UserError
-from tokentach.kubernetes.webhook.certificate import server_context
 from tokentach.kubernetes.workloads import Object
 
 _CONFIGURATIONS: Final = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
