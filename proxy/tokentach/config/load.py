@@ -149,6 +149,6 @@ def _listener_tls(settings: TlsSettings) -> ssl.SSLContext | None:
             raise BadSetting(("tls", "cert_file"), "missing; `key_file` needs it")
         return None
     try:
-        return server_context(settings.cert_file, settings.key_file)
+        return server_context(settings.cert_file, settings.key_file, "`cert_file` and `key_file`")
     except UserError as error:
         raise BadSetting(("tls",), str(error)) from None

@@ -23,13 +23,14 @@ def system_trust() -> ssl.SSLContext:
     return client_context()
 
 
-def server_context(cert_file: str | Path, key_file: str | Path | None) -> ssl.SSLContext:
+def server_context(cert_file: str | Path, key_file: str | Path | None, names: str = "") -> ssl.SSLContext:
+    """`names` is what an error calls the two files, in place of their paths."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(cert_file, key_file, password="")
     except OSError as error:
         cause = "they are not" if isinstance(error, ssl.SSLError) else error.strerror
-        files = f"{cert_file} and {key_file or cert_file}"
+        files = names or f"{cert_file} and {key_file}"
         raise UserError(
             f"expected {files} to be a PEM certificate and its unencrypted key: {cause}"
         ) from None
