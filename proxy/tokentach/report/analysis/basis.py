@@ -16,6 +16,7 @@ from tokentach.report.verdict.trend import ends_of
 
 _COLUMNS: Final = {"ttft": "ttft_s", "output_tps": "output_tps", "duration": "reply_s", "e2e_tps": "e2e_tps"}
 _NEARLY_WORST: Final = 0.25
+_MOST_ROWS: Final = 50_000
 _LARGER: Final = 1.15
 _FEWER_HITS: Final = 0.05
 
@@ -31,7 +32,9 @@ def basis_of(decision: Decision, model: Requests, windows: Windows, choice: Choi
         return None
 
     def period(rows: Mask, start: float, seconds: float) -> Period:
-        return _period(model.rows(rows).evenly(), series.measure, start, seconds)
+        # Many hours together are thinned, so that the table is not copied whole.
+        kept = np.flatnonzero(rows)[:: 1 + int(rows.sum()) // _MOST_ROWS]
+        return _period(model.rows(kept).evenly(), model.count(rows), series.measure, start, seconds)
 
     if isinstance(part := finding.detail, SlowPart) and finding.rows is not None:
         first, last = model["time"][finding.rows][[0, -1]]
@@ -97,14 +100,14 @@ def _sides(finding: Finding, series: Series, troubled: list[int]) -> tuple[Ints,
     return windows[slow], windows[~slow]
 
 
-def _period(requests: Requests, measure: Measure, start: float, seconds: float) -> Period:
+def _period(requests: Requests, count: int, measure: Measure, start: float, seconds: float) -> Period:
     values = known(requests[_COLUMNS[measure]]) if measure in _COLUMNS else np.zeros(0)
     percents = [50, 5 if measure.endswith("tps") else 95]
     median, tail = np.percentile(values, percents).tolist() if len(values) else (None, None)
     return Period(
         start=moment(start),
         end=moment(start + seconds),
-        requests=requests.count(),
+        requests=count,
         median=median,
         slowest_twentieth=tail,
         unserved_share=mean(requests["unserved"]) or 0,

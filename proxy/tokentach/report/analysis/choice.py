@@ -87,12 +87,14 @@ def shortfall(
 
 def default_window(time: Floats, least: int) -> float:
     """An hour, unless the log is too short to show a peak in hours, or too thin to fill them."""
-    span, suitable = _span(time), suitable_window(time, least) or 3_600
-    if suitable > 3_600 or span > _SHORT_LOG_S:
-        return 3_600 if _full_windows(time, 3_600, least) >= 2 else max(suitable, 3_600)
-    if span < 1.9 * 3_600 or len(hours := np.sort(_counts(time, 3_600))[-2:]) < 2 or hours[0] < least:
+    span, fills_hours = _span(time), _full_windows(time, 3_600, least) >= 2
+    if span > _SHORT_LOG_S:
+        return 3_600 if fills_hours else max(suitable_window(time, least) or 0, 3_600)
+    suitable = suitable_window(time, least) or 3_600
+    if span < 1.9 * 3_600 or not fills_hours:
         return suitable
     # Two hours will do if they show most of the difference in load that shorter windows would.
+    hours = np.sort(_counts(time, 3_600))[-2:]
     low, high = np.quantile(_counts(time, suitable), [0.2, 0.8])
     return (
         3_600 if span < _ENOUGH_WINDOWS * suitable or hours[1] / hours[0] > (high / low) ** 0.75 else suitable
