@@ -18,6 +18,7 @@ _LOAD_STEP: Final = 1.4  # loads within this factor are alike
 # How far beyond the other side's range of load to go, and the share of each side that must then be left.
 _SLACKS: Final = ((_LOAD_STEP, 0.2), (3, 0))
 _FEWEST_PERIODS: Final = 8  # that the shorter side is cut into
+_FEWEST_FOR_A_CURVE: Final = 150
 _MOST_PERIODS: Final = 64
 _MOST_UNMATCHED_SHARE: Final = 0.02
 _LOADS: Final[dict[Unit, str]] = {"tokens": "token load", "requests": "request rate"}  # the better first
@@ -127,7 +128,8 @@ def match(baseline: Requests, other: Requests, load: Load, options: Options) -> 
 
     for (slack, share), (unit, name) in product(_SLACKS, _LOADS.items()):
         level = np.log(load.around(unit, time, is_other, period_s))
-        if together:
+        # Short runs have about one figure of load each, and a small gap between those is chance.
+        if together or (pair.fewest(kept) < _FEWEST_FOR_A_CURVE and np.ptp(level) < np.log(_LOAD_STEP)):
             return matched(kept, level, {}, name)
         rows = _common_range(pair, level, slack)
         if pair.fewest(rows) >= enough and min(rows[is_other].mean(), rows[~is_other].mean()) >= share:

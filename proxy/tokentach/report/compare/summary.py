@@ -6,7 +6,7 @@ from typing import Final
 
 from tokentach.report import words
 from tokentach.report.compare.matching import holds_load
-from tokentach.report.compare.model import MEASURES, Comparison, Measure, Move, Side, Tasks
+from tokentach.report.compare.model import MEASURES, Comparison, Measure, Move, Side, TaskPart, Tasks
 from tokentach.report.compare.ratios import is_clear
 from tokentach.report.model import Ratio
 from tokentach.report.options import Options
@@ -26,12 +26,17 @@ def summary(comparison: Comparison, sides: tuple[Side, Side], options: Options) 
     names = f"{side.name} against {baseline.name}"
     if {side.name, baseline.name} == {"before", "after"}:
         names = f"{side.name.capitalize()} the change"
-    others = [*_failures(comparison, sides), *_changed_work(comparison, sides), *_groups(comparison)]
-    tasks = _about_tasks(comparison, comparison.tasks) if comparison.tasks else ""
+    tasks = comparison.tasks
+    named = {move.part for move in tasks.moved} if tasks else set()
+    others = [*_failures(comparison, sides), *_changed_work(comparison, sides, named), *_groups(comparison)]
     found = _about_requests(comparison, sides, options, is_all=not others)
-    if comparison.tasks and (comparison.tasks.moved or is_clear(comparison.task_duration)):
-        return " ".join([f"{names}, {tasks[0].lower()}{tasks[1:]}", f"Single calls{found}", *others])
-    return " ".join(filter(None, [names + found, *others, tasks]))
+    if not tasks:
+        return " ".join([names + found, *others])
+    about = _about_tasks(comparison, tasks)
+    if not (named or is_clear(comparison.task_duration)):
+        return " ".join([names + found, *others, about])
+    calls = [f"Single calls{found}"] if any(map(is_clear, _ratios(comparison).values())) else []
+    return " ".join([f"{names}, {about[0].lower()}{about[1:]}", *calls, *others])
 
 
 def _ratios(comparison: Comparison) -> _Ratios:
@@ -68,7 +73,7 @@ def _about_requests(
         return f"{held}: {found}." + (f" Perhaps also, {', '.join(unsettled)}." if unsettled else "")
     if unsettled:
         return f"{held}: too uncertain to tell. It may be that {', '.join(unsettled)}."
-    nothing = f"{held}: no clear difference" if is_all else f"{held}: typical speed over all is alike"
+    nothing = f"{held}: no clear difference" if is_all else f"{held}: overall speed is alike"
     bounds = {
         each: bound
         for each, ratio in ratios.items()
@@ -119,12 +124,12 @@ def _failures(comparison: Comparison, sides: tuple[Side, Side]) -> Iterator[str]
         yield f"{what} unanswered: {words.share(after)} against {words.share(before)}."
 
 
-def _changed_work(comparison: Comparison, sides: tuple[Side, Side]) -> Iterator[str]:
+def _changed_work(comparison: Comparison, sides: tuple[Side, Side], named: set[TaskPart]) -> Iterator[str]:
     if "cache" in comparison.changed_work:
         before, after = (side.cached_input_share or 0 for side in sides)
         verb = "fell" if after < before else "rose"
         yield f"Cache hits {verb} from {words.share(before)} to {words.share(after)} of prompt tokens."
-    if "reasoning" in comparison.changed_work:
+    if "reasoning" in comparison.changed_work and "reasoning" not in named:
         before, after = (side.reasoning_tokens_mean or 0 for side in sides)
         verb = "fell" if after < before else "rose"
         yield f"Reasoning {verb} from {before:,.0f} to {after:,.0f} tokens a request."
