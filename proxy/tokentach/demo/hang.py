@@ -4,7 +4,7 @@ import asyncio
 from time import perf_counter
 from typing import Final
 
-# Long enough for the dashboards, which call a request hanging after a minute.
+# Long enough to show in several scrapes.
 LASTS_S: Final = 100
 _EVERY_S: Final = 30 * 60
 
