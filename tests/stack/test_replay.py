@@ -5,8 +5,6 @@ import shutil
 import subprocess
 import threading
 import time
-from itertools import pairwise
-from os.path import commonprefix
 from random import Random
 
 import pytest
@@ -86,4 +84,6 @@ def test_replays_bracket_the_limit_of_the_server(tmp_path):
         row["output_length"] for row in rows
     )
     prompts = [body["messages"][0]["content"] for body in bodies]
-    assert all(len(commonprefix(pair)) > 0.6 * min(map(len, pair)) for pair in pairwise(prompts))
+    system_prompt = prompts[0][: int(0.9 * min(map(len, prompts)))]
+    assert all(each.startswith(system_prompt) for each in prompts)
+    assert len(set(prompts)) == len(records)
