@@ -25,7 +25,7 @@ Outcome = Literal[
     "timeout",
     "refused",
     "shutdown",
-    "unknown",  # a response on a WebSocket whose end could not be read
+    "unknown",  # the reply's end could not be read
 ]
 Reasoning = Literal["none", "full", "summary", "hidden"]
 SkipReason = Literal[

@@ -2,13 +2,14 @@
 
 import asyncio
 import gzip
+import threading
 
 import brotli
 import psutil
 import pytest
 
 from tests.support.streams import CHAT, RESPONSES, as_json, chat, chat_end, chat_request, typed
-from tests.support.upstream import SSE, Client, call
+from tests.support.upstream import SSE, TIMEOUT_S, Client, call
 from tokentach.wire.encodings import zstd
 
 LIMITS = {"memory_bytes": 512 << 20}
@@ -39,7 +40,16 @@ def test_a_burst_of_large_prompts_loses_nothing(start_proxy, upstream, count, pr
     events = [typed(f"response.{name}", response=response) for name in ("created", "in_progress")]
     events.append(typed("response.output_text.delta", delta="a"))
     events.append(typed("response.completed", response=response | {"usage": usage}))
-    upstream.script = lambda served: served.stream(events)
+    reply, all_have_begun = b"".join(events), threading.Barrier(count)
+
+    def answer_together(served):
+        served.begin()
+        served.send_chunk(reply[:echo])  # which stops inside the first event
+        all_have_begun.wait(TIMEOUT_S)
+        served.send_chunk(reply[echo:])
+        served.send_chunk(b"")
+
+    upstream.script = answer_together
     all_at_once(proxy.port, RESPONSES, as_json({"input": "p" * prompt, "stream": True, "model": "m"}), count)
     found = {(r["request_model"], r["ttft_s"] is None, r["output_tokens"]) for r in proxy.records(count)}
     assert found == {("m", False, 1)}

@@ -111,7 +111,7 @@ class Meter:
                         add(at, event)
                     work += len(plain)
                     if work >= SLICE_BYTES:
-                        work = 0
+                        work, event = 0, ()  # an event's text can be large, and a pause would keep it
                         self.condense_text()
                         yield
                         if not self.reading:
