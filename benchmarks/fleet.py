@@ -154,6 +154,8 @@ def main():
             report(f"{label}, sampled", *source, "--max-records", SMALL // 5)
 
         fill(server, "week", arguments.week, days=7)
+        # A real table gets its week bit by bit, and is not still merging all of it.
+        server.sql("SYSTEM STOP MERGES")
         report("Typed table, a week", "--clickhouse", f"{server.url}/week", most_seconds=MOST_SECONDS)
         report("File", export(server, "week", folder / "week.jsonl", arguments.file / arguments.week))
     if faults:
