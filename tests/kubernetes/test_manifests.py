@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.pods import IMAGE, MANIFESTS, container, injected, pod, pod_of, refusal
 from tests.support.process import TOKENTACH
-from tokentach.kubernetes.workloads import KINDS
+from tokentach.kubernetes.discovery import KINDS
 from tokentach.kubernetes.yaml_edit import edit_documents
 
 APP = (MANIFESTS / "app.yaml").read_text(encoding="utf-8")

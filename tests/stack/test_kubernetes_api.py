@@ -15,7 +15,7 @@ from tests.support.programs import from_conda_forge
 from tests.support.prometheus import running_prometheus
 from tokentach import __version__
 from tokentach.config.load import load_config
-from tokentach.kubernetes.workloads import KINDS
+from tokentach.kubernetes.discovery import KINDS
 
 EVERY_KIND = (MANIFESTS / "kinds.yaml").read_text()
 APP = (MANIFESTS / "app.yaml").read_text(encoding="utf-8")

@@ -6,12 +6,13 @@ from typing import Final, NamedTuple
 
 from tokentach.errors import UserError
 from tokentach.kubernetes import pod, sidecar
+from tokentach.kubernetes.discovery import CUSTOM_KINDS, KINDS, Contents, find_workloads
 from tokentach.kubernetes.manifest import Manifest
 from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.rerun import EarlierSidecar, overridden_sources, take_out
 from tokentach.kubernetes.settings import PREFIX, SETTINGS, apply_settings, read_annotations
 from tokentach.kubernetes.sidecar_config import with_generated_names
-from tokentach.kubernetes.workloads import CUSTOM_KINDS, KINDS, Contents, Workload, find_workloads, named
+from tokentach.kubernetes.workloads import Workload, named
 
 _HOW_TO_ROUTE: Final = """\
 A base URL can hide in a Secret, the image or a .env file, so none is guessed. Say where traffic goes:

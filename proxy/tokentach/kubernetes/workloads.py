@@ -1,96 +1,15 @@
-"""Finds the pods in a manifest, and what their containers' variables are known to be."""
+"""A workload's pod, and what its containers' variables are known to be."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Final, NamedTuple
-
-import msgspec
-from msgspec import Meta, Struct
-
-from tokentach.errors import UserError
+from typing import Any, Final, NamedTuple
 
 Object = dict[str, Any]
 
-_TEMPLATE: Final = ("spec", "template")
-_OWN_POD_PATHS: Final[dict[tuple[str, str], tuple[str, ...]]] = {
-    ("", "Pod"): (),
-    ("", "ReplicationController"): _TEMPLATE,
-    ("apps", "Deployment"): _TEMPLATE,
-    ("apps", "StatefulSet"): _TEMPLATE,
-    ("apps", "DaemonSet"): _TEMPLATE,
-    ("apps", "ReplicaSet"): _TEMPLATE,
-    ("batch", "Job"): _TEMPLATE,
-    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
-}
-_CUSTOM_POD_PATHS: Final[dict[tuple[str, str], tuple[str, ...]]] = {
-    ("argoproj.io", "Rollout"): _TEMPLATE,
-    ("apps.kruise.io", "CloneSet"): _TEMPLATE,
-    ("apps.openshift.io", "DeploymentConfig"): _TEMPLATE,
-    ("keda.sh", "ScaledJob"): ("spec", "jobTargetRef", "template"),
-}
-_POD_PATHS: Final = _OWN_POD_PATHS | _CUSTOM_POD_PATHS
-KINDS: Final = tuple(kind for _, kind in _OWN_POD_PATHS)
-CUSTOM_KINDS: Final = tuple(kind for _, kind in _CUSTOM_POD_PATHS)
-
 REFERENCE: Final = re.compile(r"\$\(([^)]+)\)")  # to another variable, which the kubelet expands
 _KUSTOMIZE_HASH: Final = re.compile(r"-[2456789bcdfghkmt]{10}$")
-
-
-# The parts of a pod that are read here, checked once so that no other module meets a wrong type.
-class _Named(Struct):
-    name: str
-
-
-class _Variable(_Named, rename="camel"):
-    value: str | None = None
-    value_from: Object | None = None
-
-
-class _EnvSource(Struct, rename="camel"):
-    prefix: str | None = None
-    config_map_ref: _Named | None = None
-    secret_ref: _Named | None = None
-
-
-class _Mount(_Named, rename="camel"):
-    mount_path: str
-
-
-class _Probe(Struct, rename="camel"):
-    http_get: Object | None = None
-
-
-class _Container(_Named, rename="camel"):
-    env: list[_Variable] | None = None
-    env_from: list[_EnvSource] | None = None
-    ports: list[Object] | None = None
-    volume_mounts: list[_Mount] | None = None
-    resources: dict[str, Object | list[Any] | None] | None = None
-    security_context: Object | None = None
-    startup_probe: _Probe | None = None
-    liveness_probe: _Probe | None = None
-
-
-class _PodSpec(Struct, rename="camel"):
-    containers: Annotated[list[_Container], Meta(min_length=1)]
-    init_containers: list[_Container] | None = None
-    volumes: list[_Named] | None = None
-    security_context: Object | None = None
-    node_selector: Object | None = None
-    os: Object | None = None
-    termination_grace_period_seconds: int | None = None
-
-
-class _Metadata(Struct):
-    labels: Object | None = None
-    annotations: Object | None = None
-
-
-class _Pod(Struct):
-    spec: _PodSpec
-    metadata: _Metadata | None = None
 
 
 class KeyReference(NamedTuple):
@@ -124,11 +43,11 @@ class Workload:
 
     @property
     def labels(self) -> Object:
-        return _mapping(_mapping(self.pod.get("metadata")).get("labels"))
+        return as_mapping(as_mapping(self.pod.get("metadata")).get("labels"))
 
     @property
     def annotations(self) -> Object:
-        return _mapping(_mapping(self.pod.get("metadata")).get("annotations"))
+        return as_mapping(as_mapping(self.pod.get("metadata")).get("annotations"))
 
     @property
     def containers(self) -> list[Object]:
@@ -173,13 +92,6 @@ class Workload:
         return kept | {"mountPath": place, "readOnly": True}, str(place / inside)
 
 
-@dataclass(frozen=True)
-class Contents:
-    documents: list[Any]  # a copy to make changes in
-    workloads: list[Workload]  # in that copy
-    unsupported: list[str]  # objects of other kinds that describe containers
-
-
 def named(items: list[Object] | None, name: str) -> Object | None:
     return next((item for item in items or () if item["name"] == name), None)
 
@@ -203,7 +115,7 @@ def key_references(container: Object, name: str) -> list[KeyReference]:
     if (entry := declared_variable(container, name)) is None:
         return inherited
     for kind in ("configMap", "secret"):
-        reference = _mapping((entry.get("valueFrom") or {}).get(f"{kind}KeyRef"))
+        reference = as_mapping((entry.get("valueFrom") or {}).get(f"{kind}KeyRef"))
         if reference.get("name") and reference.get("key"):
             # The kubelet skips an optional entry whose key is missing, which leaves what `envFrom` gave.
             own = KeyReference(kind, str(reference["name"]), str(reference["key"]))
@@ -212,7 +124,9 @@ def key_references(container: Object, name: str) -> list[KeyReference]:
 
 
 def is_optional_reference(entry: Object | None) -> bool:
-    return any(_mapping(each).get("optional") for each in _mapping((entry or {}).get("valueFrom")).values())
+    return any(
+        as_mapping(each).get("optional") for each in as_mapping((entry or {}).get("valueFrom")).values()
+    )
 
 
 def declared_variable(container: Object, name: str) -> Object | None:
@@ -235,94 +149,5 @@ def env_sources(container: Object) -> Iterator[tuple[str, str, str]]:
                 yield kind, reference["name"], source.get("prefix") or ""
 
 
-def find_workloads(documents: list[Any]) -> Contents:
-    objects: list[tuple[str, str, Object]] = []
-    copies = [_collect(document, objects) for document in documents]
-    sources: list[tuple[str, tuple[str, str], Object]] = []
-    nearby: dict[str, dict[tuple[str, str], Object]] = {}
-    workloads, unsupported = [], []
-    for group, kind, item in objects:
-        metadata = _mapping(item.get("metadata"))
-        name = str(metadata.get("name") or metadata.get("generateName") or "(unnamed)")
-        namespace = str(metadata.get("namespace") or "")
-        spec = _mapping(item.get("spec"))
-        if kind == "Rollout" and "workloadRef" in spec and not _describes_containers(spec):
-            unsupported.append(f"{kind}/{name}")  # it borrows the pod template of a Deployment
-        elif (group, kind) in _POD_PATHS:
-            pod = _pod_of(item, _POD_PATHS[group, kind], f"{kind}/{name}")
-            annotations = _mapping(metadata.get("annotations"))
-            found = nearby.setdefault(namespace, {})
-            workloads.append(
-                Workload(kind, name, pod, _controller(metadata), "uid" in metadata, found, annotations)
-            )
-        elif not group and kind in ("ConfigMap", "Secret"):
-            data = _mapping(item.get("data")) | _mapping(item.get("stringData"))
-            # A Secret with no keys is a placeholder that something else fills, so it counts as unseen.
-            if data or kind == "ConfigMap":
-                sources.append((namespace, ("secret" if kind == "Secret" else "configMap", name), data))
-        elif _describes_containers(spec) or _describes_containers(item.get("template")):
-            unsupported.append(f"{kind}/{name}")
-    for namespace, found in nearby.items():
-        # An object that names no namespace lands in the one that kubectl is given, which may be any.
-        for where, key, data in sources:
-            if not (where and namespace):
-                found[key] = found.get(key, {}) | data
-        found |= {key: data for where, key, data in sources if where == namespace}
-    return Contents(copies, workloads, unsupported)
-
-
-def _describes_containers(value: Any) -> bool:
-    if isinstance(value, dict):
-        has_image = isinstance(value.get("image"), str) and ("name" in value or "env" in value)
-        return has_image or any(map(_describes_containers, value.values()))
-    return isinstance(value, list) and any(map(_describes_containers, value))
-
-
-def _collect(item: Any, objects: list[tuple[str, str, Object]], group: str = "", kind: str = "") -> Any:
-    """Copies what may change. The items of a typed list, such as a PodList, leave out their own kind."""
-    if not isinstance(item, dict):
-        return item
-    kind = str(item.get("kind", kind))
-    if "apiVersion" in item:
-        group = str(item["apiVersion"]).rpartition("/")[0]
-    if kind.endswith("List") and isinstance(item.get("items"), list):
-        items = [_collect(each, objects, group, kind.removesuffix("List")) for each in item["items"]]
-        return item | {"items": items}
-    if (group, kind) in _POD_PATHS:
-        item = _unshared(item)
-    objects.append((group, kind, item))
-    return item
-
-
-def _unshared(value: Any) -> Any:
-    """Unlike `deepcopy`, this gives each YAML alias a copy of its own."""
-    if isinstance(value, dict):
-        return {key: _unshared(each) for key, each in value.items()}
-    return [*map(_unshared, value)] if isinstance(value, list) else value
-
-
-def _mapping(value: Any) -> Object:
+def as_mapping(value: Any) -> Object:
     return value if isinstance(value, dict) else {}
-
-
-def _controller(metadata: Object) -> str | None:
-    references = metadata.get("ownerReferences")
-    for owner in map(_mapping, references if isinstance(references, list) else ()):
-        if owner.get("controller"):
-            return f"{owner.get('kind')}/{owner.get('name')}"
-    return None
-
-
-def _pod_of(item: Object, path: tuple[str, ...], label: str) -> Object:
-    for depth, key in enumerate(path, 1):
-        if not isinstance(item.get(key), dict):
-            raise UserError(f"{label} has no `{'.'.join(path[:depth])}` mapping. Check its indentation.")
-        item = item[key]
-    try:
-        msgspec.convert(item, _Pod)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        where = ".".join(filter(None, (*path, place.rstrip("`"))))
-        advice = " Put the value in quotes." if where.endswith(".value") else ""
-        raise UserError(f"{label}{', at ' + where if where else ''}: {problem}.{advice}") from None
-    return item

@@ -11,10 +11,11 @@ from tokentach.diagnostics import describe
 from tokentach.errors import UserError
 from tokentach.kubernetes import pod, sidecar
 from tokentach.kubernetes.changes import UNDO_ANNOTATION
+from tokentach.kubernetes.discovery import find_workloads
 from tokentach.kubernetes.options import Options
 from tokentach.kubernetes.rerun import overridden_sources, take_out
 from tokentach.kubernetes.settings import PREFIX, SETTINGS, apply_settings, read_annotations
-from tokentach.kubernetes.workloads import Object, Workload, find_workloads, named
+from tokentach.kubernetes.workloads import Object, Workload, named
 
 # Labels in which controllers name the workload, where the pod's owner changes with each run or revision.
 _NAMING_LABELS: Final = (
