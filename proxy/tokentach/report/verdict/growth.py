@@ -13,7 +13,7 @@ from tokentach.report.verdict.levels import Series
 
 _LOOK_BACK: Final = 2  # blocks, over which growth is measured
 _DRAINS_IN: Final = 3  # blocks, for which a backlog may outlast the growth
-_FASTEST: Final = 3 / 144  # of the blocks: three a day
+_FASTEST_ONE_IN: Final = 45  # blocks, which is three a day
 _FEWEST_IN_BLOCK: Final = 10
 _MOST_OF_IT: Final = 0.6
 
@@ -45,8 +45,9 @@ def slow_in_growth(
     )
     work = np.array([load, *(arrivals.total(unit, start, seconds) for unit in ("prompt", "output"))]).T
     copes = np.sum(calm & (work >= 0.9 * work[lead_up].max(axis=0)).all(axis=1)) >= _DRAINS_IN
-    fastest = grows[worst] and np.sum(grows & (factor >= factor[worst])) <= _FASTEST * len(start)
-    if not (excess[worst] > gap and confined and copes and (responds or fastest)):
+    fastest = np.argsort(-factor * grows)[: len(start) // _FASTEST_ONE_IN]
+    in_step = len(fastest) and np.median((level * grows)[fastest]) > level[worst] / 2
+    if not (excess[worst] > gap and confined and copes and (responds or in_step)):
         return None
     grew = float(factor[lead_up].max())
     growth = Growth(moment(start[worst]), grew, span, series.measure, float(np.exp(level[worst])))
