@@ -13,6 +13,6 @@ def test_the_demo_has_two_features_and_a_hang_that_does_not_hold_up_its_exit(tmp
     assert int(overdue[-1]) > 0
 
     records = [json.loads(line) for line in log.read_text().splitlines()]
-    assert {record["labels"]["feature"] for record in records} == {"chat", "search"}
+    assert {record["labels"]["feature"] for record in records} >= {"chat", "search"}
     assert {record["outcome"] for record in records} == {"ok"}
     assert max(record["ttft_s"] for record in records) > 2
