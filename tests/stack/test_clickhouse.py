@@ -101,6 +101,14 @@ def test_below_the_limit_the_report_is_that_of_the_file(server, table):
 
 
 @both_tables
+def test_a_trace_is_whole_though_the_table_is_above_the_limit(server, table):
+    ours = run("export", "--clickhouse", f"{server.url}/otel/{table}", "--max-records", "5000")
+    assert len(RECORDS) > 5_000
+    assert ours.exit_code == 0, ours.stderr
+    assert ours.stdout == run("export", "-", stdin="\n".join(map(json.dumps, RECORDS))).stdout
+
+
+@both_tables
 @pytest.mark.parametrize("flags", [(), ("--by", "team", "--workload", "chat", "--timezone", "+05:30")])
 def test_above_it_counts_and_load_are_exact(server, table, flags):
     sampled = from_clickhouse(f"{server.url}/otel/{table}", *LIMIT, *flags)

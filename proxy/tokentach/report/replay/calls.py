@@ -55,6 +55,9 @@ def first_attempts(log: Log, seed: int) -> tuple[list[Call], list[str]]:
             call.take_sizes(record, step)
             if record.outcome not in ("ok", None):
                 failed[step.conversation] = call
+    calls.sort(
+        key=lambda call: (call.time, call.input_tokens, call.output_tokens)
+    )  # whatever the source's order
     notes = [f"Left out {what}: {count:,}." for what, count in left_out.items()]
     notes += _borrow_sizes(calls, random.Random(seed))
     notes += _share_within_families(calls)
