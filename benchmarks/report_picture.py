@@ -48,7 +48,7 @@ def main():
         for record in records[len(records) // 2 :]:
             record["duration_s"] += 0.4 * record["ttft_s"]
             record["ttft_s"] *= 1.4
-        picture(Path(folder), "compare", records, ["--at", records[len(records) // 2]["time"]], 720, target)
+        picture(Path(folder), "compare", records, ["--at", records[len(records) // 2]["time"]], 702, target)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from tokentach.records.log import Log
 from tokentach.records.table import Ints, Requests
 from tokentach.report import words
 from tokentach.report.compare.conditions import Condition
-from tokentach.report.compare.figures import prepared, side_of, to_match
+from tokentach.report.compare.figures import drop_unused, prepared, side_of, to_match
 from tokentach.report.compare.gate import checks
 from tokentach.report.compare.load import Load
 from tokentach.report.compare.matching import GroupKey, encode, match
@@ -47,6 +47,7 @@ def build_comparison(
         return ["before", "after"], (calls["time"] >= at).astype(np.int64)
 
     totals = totals_by_side(log, options, side_of_calls, by_start=at is not None)
+    drop_unused(requests)
     # Load is that of every route in the comparison, so that sides which ran at one time share it.
     routes = {kind.route_name for kind in requests.kinds if options.chooses(kind)}
     on_routes = requests.where(lambda kind: kind.route_name in routes)

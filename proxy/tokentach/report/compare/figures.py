@@ -14,6 +14,17 @@ from tokentach.report.options import Options
 
 _MOST_MATCHED: Final = 200_000  # of each side. More would cost time and memory, and not narrow an interval
 _SIZES: Final = ("input_tokens", "cached_input_tokens", "output_tokens")
+_COMPARED: Final = {
+    *("time", "weight", "reasoning_tokens", "unanswered", "stalled", "lagged", *_SIZES),
+    *(each.column for each in MEASURES),
+}
+_FOR_FAIR_TIMINGS: Final = {"draw", "duration_s", "lag_s", "first_answer_s", "e2e_tps"}
+
+
+def drop_unused(requests: Requests) -> None:
+    """Each side is a copy, and with every column a million requests would take twice the memory."""
+    for name in requests.columns.keys() - _COMPARED - _FOR_FAIR_TIMINGS:
+        del requests.columns[name]
 
 
 def prepared(requests: Requests, rows: Mask, options: Options) -> Requests:
@@ -22,6 +33,7 @@ def prepared(requests: Requests, rows: Mask, options: Options) -> Requests:
     own = with_fair_timings(own, np.unique(own["time"] // options.window_seconds, return_inverse=True)[1])
     hung = np.where(own["unanswered"] + own["stalled"], 1, np.nan)
     own.columns["failed"] = np.fmax(own.flags(lambda kind: kind.failed), hung)
+    own.columns = {name: column for name, column in own.columns.items() if name in _COMPARED}
     return own
 
 

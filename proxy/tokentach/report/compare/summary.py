@@ -16,6 +16,7 @@ _NOTABLE_FAILURES: Final = 0.01
 _NOTABLE: Final = 1.2  # a ratio that is this far from 1 is never called no difference
 _NOTABLE_IF_NOISY: Final = 2  # the same for a tail and for failures
 _APART: Final = 1.15  # by which a tail or a group must differ from the whole to be named too
+_LEAST_UNEXPLAINED: Final = 1.1  # a change in tasks' duration that leads, though no part of it moved
 _MOST_GROUPS_NAMED: Final = 3
 
 _Ratios = dict[Measure, Ratio]
@@ -33,7 +34,7 @@ def summary(comparison: Comparison, sides: tuple[Side, Side], options: Options) 
     if not tasks:
         return " ".join([names + found, *others])
     about = _about_tasks(comparison, tasks)
-    if not (named or is_clear(comparison.task_duration)):
+    if not (named or is_clear(comparison.task_duration, _LEAST_UNEXPLAINED)):
         return " ".join([names + found, *others, about])
     calls = [f"Single calls{found}"] if any(map(is_clear, _ratios(comparison).values())) else []
     return " ".join([f"{names}, {about[0].lower()}{about[1:]}", *calls, *others])
@@ -158,9 +159,8 @@ def _about_tasks(comparison: Comparison, tasks: Tasks) -> str:
     assert duration is not None
     times = f"{words.seconds(after.duration_s)} against {words.seconds(before.duration_s)}"
     costs = f" and costs {words.times(cost.value)} as much" if cost and is_clear(cost) else ""
-    if not tasks.moved and not is_clear(duration):
-        beyond = f"within chance ({words.interval(duration)} times as long)"
-        return f"A task takes {times}, which is {beyond}{',' * bool(costs)}{costs}."
+    if not tasks.moved and not is_clear(duration, _LEAST_UNEXPLAINED):
+        return f"A task takes {times}{costs}, and no part of its time clearly moved."
     moved = "; ".join(map(_about_move, tasks.moved))
     opening = f"A task takes {words.times(duration.value)} as long ({times}){costs}."
     return f"{opening} What moved: {moved}." if moved else f"{opening} No one part clearly moved."

@@ -24,6 +24,7 @@ _MOST_SPLIT_SHARE: Final = 0.1
 _LEAST_SHARE_OF_TASK: Final = 0.05
 _LEAST_CHANGE: Final = 1.15
 _LEAST_CHANGE_IN_MISSES: Final = 0.1
+_Z_AGAINST_NONE: Final = 2.1  # five retries on one side and none on the other
 _WAITS: Final[tuple[Part, ...]] = ("first_token", "whole_replies")
 
 _Sums = dict[str, Floats]  # each column's sum over all tasks, and then with each run left out in turn
@@ -122,8 +123,10 @@ def _moves(both: tuple[_Sums, _Sums], before: TaskSide, after: TaskSide) -> Iter
     retried, calls = ([float(sums[name][0]) for sums in both] for name in ("retried", "calls"))
     if min(retried) < _FEWEST_TASKS:
         timed.discard("retries")
-    if any(retried) and abs(seconds["retries"]) > least_s / 2:
-        low, high = wilson(retried[1] / sum(retried), sum(retried), STRICT_Z)
+    if any(retried):
+        low, high = wilson(
+            retried[1] / sum(retried), sum(retried), STRICT_Z if all(retried) else _Z_AGAINST_NONE
+        )
         rates = values(lambda sums: sums["retried"] / sums["tasks"])
         if not low <= calls[1] / sum(calls) <= high and max(rates) > _LEAST_CHANGE * min(rates):
             timed.discard("retries")
