@@ -1,6 +1,6 @@
 """Plays healthy and faulty traffic at many rates through the proxy's judge, into a real Prometheus.
 
-python -m benchmarks.alerts [--seeds N] [--rates PER_MINUTE...]
+python -m benchmarks.alerts [--seeds N] [--hours N] [--rates PER_MINUTE...]
 """
 
 import argparse
@@ -35,9 +35,9 @@ def holding(services):
             yield prometheus
 
 
-def healthy(rate, seed):
+def healthy(rate, hours, seed):
     """The number of histories with a false alarm."""
-    minutes = min(24 * 60, MOST_REQUESTS // rate)
+    minutes = min(hours * 60, MOST_REQUESTS // rate)
     histories = [History((name,), rate, minutes, seed=seed) for name in KINDS]
     histories.append(History(tuple(KINDS), min(rate, 3000 // len(KINDS)), minutes, seed=seed))
     alarms = 0
@@ -92,11 +92,12 @@ def slow_route(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--hours", type=int, default=24, help="of healthy traffic (default: 24)")
     parser.add_argument("--rates", type=int, nargs="+", default=RATES, metavar="PER_MINUTE")
     arguments = parser.parse_args()
     wrong = slow_route(5 * arguments.seeds)
     for rate in arguments.rates:
-        wrong += sum(healthy(rate, seed) for seed in range(arguments.seeds))
+        wrong += sum(healthy(rate, arguments.hours, seed) for seed in range(arguments.seeds))
         wrong += faulty(rate, arguments.seeds) if rate >= FEWEST_TO_NOTICE else 0
     if wrong:
         sys.exit(f"{wrong} histories were misjudged.")

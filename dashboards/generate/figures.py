@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dashboards.generate import series as s
-from dashboards.generate.promql import BY_POD, Period, Source, added, any_of, labelled, ratio
+from dashboards.generate.promql import BY_MODEL, BY_POD, Period, Source, added, any_of, labelled, ratio
 from tokentach.busy_hour import OUTPUT_TOKEN_WEIGHT
 
 # `namespace` and `workload` are absent outside Kubernetes; the queries work without them.
@@ -12,17 +12,21 @@ BY_WORKLOAD_MODEL = f"{BY_WORKLOAD_ROUTE}, model"
 
 # At 10 requests a minute, a healthy provider that fails 1 in 200 has three failures in 5 minutes most days.
 FEWEST_HARMED = 4
+_ANSWERS_TO_LEARN_FROM = 20
 
 
 def _lasting(overdue: str, unfiltered: str) -> str:
     """A proxy learns a model's usual wait from its first answers, and until then finds healthy ones overdue.
 
-    So a pod's overdue requests count once it has known the model for two minutes, and only if the model had
-    some a minute ago too.
+    So overdue requests count only if the model had some a minute ago too. They do not count in a pod's first
+    two minutes with the model, nor while its first answers are still coming in.
     """
+    answers, each = s.ANSWERED.text({}), f"{BY_POD}, {BY_MODEL}"
+    few = f"sum by ({each}) ({answers}) < {_ANSWERS_TO_LEARN_FROM}"
+    learning = f"({few} and on ({each}) ({answers} unless {answers} == {answers} offset 2m))"
     return (
         f"({overdue} and {unfiltered} offset 2m\nand on ({BY_WORKLOAD_MODEL}) {unfiltered} offset 1m > 0"
-        f"\nunless on ({BY_POD}) {s.START_TIME.text({})} > time() - 120)"
+        f"\nunless on ({BY_POD}) {s.START_TIME.text({})} > time() - 120\nunless on ({each}) {learning})"
     )
 
 

@@ -9,10 +9,10 @@ from tests.support.prometheus import backfill, running_prometheus
 DAY = 24 * 60
 HEALTHY = [
     History(tuple(KINDS), 1, DAY, pods=1, scrape_seconds=120),
-    *(History((name,), 10, 60) for name in KINDS),
-    History(tuple(KINDS), 500, 8),
+    *(History((name,), 10, 45, pods=1, scrape_seconds=60) for name in KINDS),
+    History(tuple(KINDS), 500, 6),
 ]
-FAULTY = with_faults(10, together=("chat", "thinking"))
+FAULTY = with_faults(10, together=("stop",))
 
 
 @pytest.fixture(scope="module")

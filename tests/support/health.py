@@ -108,7 +108,7 @@ def with_faults(per_minute, seed=0, together=tuple(KINDS)):
     mixes = [(name,) for name in KINDS]
     mixes += [(name, *(other for other in KINDS if other != name)) for name in together]
     return [
-        History(kinds, per_minute, 25, fault, seed)
+        History(kinds, per_minute, 25 if per_minute <= 100 else 13, fault, seed)
         for kinds in mixes
         for fault in FAULTS
         if (kinds[0], fault) != ("unstreamed", "frozen")

@@ -11,7 +11,8 @@ groups:
       or increase(tokentach_requests_failed_total{reason=~"unanswered|timeout"}[5m]))
       or label_replace((tokentach_requests_overdue and tokentach_requests_overdue offset 2m
       and on (namespace, workload, route, model) tokentach_requests_overdue offset 1m > 0
-      unless on (instance, pod) tokentach_start_time_seconds > time() - 120),"term","2","","")) >= 4)
+      unless on (instance, pod) tokentach_start_time_seconds > time() - 120
+      unless on (instance, pod, route, model) (sum by (instance, pod, route, model) (tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"}) < 20 and on (instance, pod, route, model) (tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"} unless tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"} == tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"} offset 2m))),"term","2","","")) >= 4)
       / ((sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m])
       unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
@@ -19,7 +20,8 @@ groups:
       or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m]))
       or label_replace((tokentach_requests_overdue and tokentach_requests_overdue offset 2m
       and on (namespace, workload, route, model) tokentach_requests_overdue offset 1m > 0
-      unless on (instance, pod) tokentach_start_time_seconds > time() - 120),"term","2","",""))) > 0), 1)) > __unansweredRatio__
+      unless on (instance, pod) tokentach_start_time_seconds > time() - 120
+      unless on (instance, pod, route, model) (sum by (instance, pod, route, model) (tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"}) < 20 and on (instance, pod, route, model) (tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"} unless tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"} == tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome="ok"} offset 2m))),"term","2","",""))) > 0), 1)) > __unansweredRatio__
     for: 0m
     labels:
       severity: critical
