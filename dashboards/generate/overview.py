@@ -27,6 +27,14 @@ from dashboards.generate.panels import (
 from dashboards.generate.promql import BY_MODEL, Period, Source, ratio
 from tokentach.tasks.task import PARTS
 
+# The commonest reasons, which the palette would begin to colour green.
+_FAILURE_COLOURS = {
+    "unanswered": "red",
+    "stalled": "purple",
+    "rate_limited": "orange",
+    "client_error": "yellow",
+    "server_error": "dark-red",
+}
 _PART_COLOURS = ("orange", "purple", "green", "blue", "red", GREY)
 
 
@@ -75,7 +83,7 @@ def _flow_charts(period: Period) -> list[timeseries.Panel]:
     colours = {"In flight": "blue", "Overdue": "red", "Stalled": "purple"}
     return [
         with_colours(waiting.decimals(0).axis_soft_max(5), colours),
-        _in_bars(failures.axis_soft_max(1)),
+        with_colours(_in_bars(failures.axis_soft_max(1)), _FAILURE_COLOURS),
         _first_token(period, "p95", 0.95).with_target(unstreamed.range().ref_id("B")),
     ]
 
