@@ -95,11 +95,11 @@ def fill(server, database, records, days):
         server.sql(f"INSERT INTO {database}.tokentach_requests ({names}) {query}")
 
 
-def export(server, database, path, share=1):
+def export(server, database, path, most):
     """As the proxy writes its log."""
     server.sql(
         f"INSERT INTO FUNCTION file('{path}', JSONEachRow) SELECT * FROM {database}.tokentach_requests "
-        f"WHERE time < {START + share * 7 * 86_400} SETTINGS date_time_output_format = 'iso'"
+        f"ORDER BY time LIMIT {most} SETTINGS date_time_output_format = 'iso'"
     )
     return path
 
@@ -135,7 +135,7 @@ def main():
         print("| Source | Records | Kept | Seconds | Engine's CPU s | Client's CPU s | Client's peak MiB |")
         print("|---|---|---|---|---|---|---|")
         fill(server, "small", SMALL, days=2)
-        small = export(server, "small", folder / "small.jsonl")
+        small = export(server, "small", folder / "small.jsonl", 2 * SMALL)
         server.sql("DROP VIEW small.tokentach_requests_from_logs")
         server.sql(
             "INSERT INTO small.otel_logs (Timestamp, Body) SELECT parseDateTime64BestEffort("
@@ -157,7 +157,7 @@ def main():
         # A real table gets its week bit by bit, and is not still merging all of it.
         server.sql("SYSTEM STOP MERGES")
         report("Typed table, a week", "--clickhouse", f"{server.url}/week", most_seconds=MOST_SECONDS)
-        report("File", export(server, "week", folder / "week.jsonl", arguments.file / arguments.week))
+        report("File", export(server, "week", folder / "week.jsonl", arguments.file))
     if faults:
         sys.exit("\n".join(faults))
 

@@ -134,6 +134,21 @@ def test_tasks_are_those_of_the_file(server):
         assert results(from_clickhouse(f"{url}/{table}", command="tasks")) == expected
 
 
+def test_a_trace_holds_every_request_of_the_heaviest_hour_of_a_long_log(server):
+    flags = ("--format=mooncake", "--max-records=5000")
+    ours = run("export", "--clickhouse", f"{server.url}/otel", *flags)
+    theirs = run("export", "-", flags[0], stdin="\n".join(map(json.dumps, RECORDS)))
+    assert len(ours.stdout.splitlines()) > 3_000, ours.stderr
+    assert ours.stdout == theirs.stdout
+
+
+def test_the_queries_run_for_an_account_that_is_read_only(tmp_path):
+    with running_clickhouse(tmp_path) as server:
+        url = fill(server, "otel", as_logs(RECORDS[:1_200]))
+        server.sql("SET readonly = 1")
+        assert from_clickhouse(url, "--max-records=1000")["input"]["records"] == 1_200
+
+
 def test_a_batch_that_the_collector_sent_twice_counts_once(server):
     twice = RECORDS + RECORDS[5_000:5_512]
     url = fill(server, "twice", as_logs(twice))
