@@ -132,6 +132,12 @@ class Reduction:
             return requests
         # Requests that started together go by their draws, so that the source's order changes nothing.
         requests.keep(np.lexsort((requests["draw"], requests["time"])))
+        # Likewise the kinds go by their first request, because a sum's last digits depend on its order.
+        present, firsts = np.unique(requests.kind, return_index=True)
+        order = present[np.argsort(firsts)]
+        position = np.zeros(len(requests.kinds), np.int64)
+        position[order] = range(len(order))
+        requests.kind, requests.kinds = position[requests.kind], [requests.kinds[each] for each in order]
         keys = requests.columns.pop("request")
         if not self._sampling:
             mark_retries(requests, keys)

@@ -25,7 +25,7 @@ class Stratum(NamedTuple):
     period: int
 
 
-_LEAST_QUOTA: Final = 20  # so that no stratum is left empty by chance
+_LEAST_QUOTA: Final = 50  # so that chance leaves no hour of a sample with too few requests to be judged
 
 
 def quota_for(counts: Collection[int], size: int) -> float:
