@@ -16,6 +16,7 @@ from tests.support.process import running_proxy
 from tests.support.streams import CHAT, chat, chat_end, chat_request
 from tests.support.upstream import Client, Upstream, call
 from tokentach.wire.fingerprint import fingerprint_request
+from tokentach.wire.steps import at_once
 
 SIZES = (2_000, 200_000, 1_000_000, 4_000_000)
 LIMIT_MS_AT_200_KB = 0.5
@@ -64,7 +65,7 @@ def cpu_ms(body):
     runs = []
     for _ in range(max(5, min(200, 20_000_000 // len(body)))):
         began = time.thread_time()
-        fingerprint, _ = fingerprint_request(body)
+        fingerprint, _ = at_once(fingerprint_request(body))
         runs.append(time.thread_time() - began)
         assert fingerprint
     return min(runs) * 1000

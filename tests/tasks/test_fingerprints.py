@@ -11,6 +11,7 @@ from tests.support.agents import DIALECTS, World, measure_call
 from tests.support.streams import CHAT, as_json, chat_request
 from tokentach.wire.fingerprint import fingerprint_request
 from tokentach.wire.hashes import is_random
+from tokentach.wire.steps import at_once
 
 SESSION = "4b2a9c1e-77d0-4c55-9d1f-0a6e5c3b8f21"
 
@@ -68,7 +69,7 @@ def test_claude_codes_billing_line_is_no_part_of_the_system_prompt():
         blocks = [
             {"type": "text", "text": text} for text in (f"x-anthropic-billing-header: {token}", "Help.")
         ]
-        return fingerprint_request(as_json(chat_request() | {"system": blocks})).fingerprint.system
+        return at_once(fingerprint_request(as_json(chat_request() | {"system": blocks}))).fingerprint.system
 
     assert system("cch=1") == system("cch=2") != ""
 
@@ -91,7 +92,7 @@ def test_a_body_past_the_limits_has_no_fingerprint_but_keeps_its_session(body):
 def test_nesting_without_end_has_no_fingerprint():
     body = b'{"messages": [{"content": ' + b'{"content":' * 20_000 + b"null" + b"}" * 20_001 + b"]}"
 
-    assert fingerprint_request(body).fingerprint is None
+    assert at_once(fingerprint_request(body)).fingerprint is None
 
 
 _KEYS = [
@@ -118,6 +119,6 @@ _ANYTHING = st.recursive(
 @given(_ANYTHING, st.sampled_from(["content", "parts", "tool_calls", "function_call", "arguments"]))
 def test_no_message_raises(value, field):
     messages = [{"role": "assistant", "call_id": "c", field: value}]
-    fingerprint, _ = fingerprint_request(as_json({"messages": messages, "tools": value}))
+    fingerprint, _ = at_once(fingerprint_request(as_json({"messages": messages, "tools": value})))
 
     assert fingerprint is None or fingerprint.turns == 1

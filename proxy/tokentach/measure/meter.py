@@ -28,9 +28,11 @@ from tokentach.wire.decoding import Unreadable
 from tokentach.wire.encodings import SLICE_BYTES
 from tokentach.wire.endpoints import Endpoint
 from tokentach.wire.facts import Facts
+from tokentach.wire.fingerprint import fingerprint_request
 from tokentach.wire.model_scanner import ModelScanner
 from tokentach.wire.reply import Reply, ReplyReader
-from tokentach.wire.request import from_path, from_scan, read_request
+from tokentach.wire.request import RequestBody, from_path, from_scan
+from tokentach.wire.steps import Steps, at_once
 
 _MAX_NAME_CHARS: Final = 256
 
@@ -64,13 +66,21 @@ class Meter:
         self._last_read_at = 0.0
 
     def read_request(self, body: bytes, content_encoding: str = "") -> None:
-        """Raises Unreadable for a body that is not a JSON object."""
-        unreported = self.reply is None or (self.reply.successful and not self.reply.facts.total_input)
-        self.request, prompt = read_request(
-            self._endpoint, body, content_encoding, self._max_bytes, with_prompt=unreported
-        )
-        self.prompt = TokenEstimate.of_prompt(prompt) if prompt else None
+        at_once(self.read_request_in_steps(body, content_encoding))
+
+    def read_request_in_steps(self, body: bytes, content_encoding: str) -> Steps[None]:
+        """Raises Unreadable for a body that is not a JSON object. The first step reads what it asks for."""
+        request = RequestBody(self._endpoint, body, content_encoding, self._max_bytes)
+        self.request = request.facts
         self._adopt_request()
+        yield
+        if self._endpoint.operation != "embeddings":
+            sent = yield from fingerprint_request(request.plain, self._endpoint.model)
+            self.request = self.request._replace(sent=sent)
+            yield
+        unreported = self.reply is None or (self.reply.successful and not self.reply.facts.total_input)
+        if unreported and (texts := (yield from request.prompt_texts())):
+            self.prompt = TokenEstimate.of_prompt(texts)
 
     def read_scanned(self, scanner: ModelScanner) -> None:
         """In place of `read_request`, for a body too large to keep. The scanner has had all of it."""

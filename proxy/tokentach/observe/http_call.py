@@ -36,7 +36,7 @@ class HttpCall(UnparsedRequest):
     def add_request_bytes(self, data: bytes, done: bool) -> None:
         self._body.add(data, done)
         if done:
-            self._parts.scheduler.shortly.add(self._body.read)
+            self._parts.scheduler.shortly.add(self._read_body)
 
     def begin_reply(self, first_byte_at: float, status: int, headers: Mapping[str, str]) -> None:
         super().begin_reply(first_byte_at, status, headers)
@@ -58,7 +58,7 @@ class HttpCall(UnparsedRequest):
     def end(self, ended_at: float, ending: Ending) -> None:
         self._is_complete = ending.cause is Cause.COMPLETE
         self._generation.stop_ticking()
-        self._parts.scheduler.shortly.discard(self._body.read)  # the usage may spare it an estimate
+        self._parts.scheduler.shortly.discard(self._read_body)  # the usage may spare it an estimate
         super().end(ended_at, ending)
 
     def abandon(self) -> None:
@@ -69,9 +69,13 @@ class HttpCall(UnparsedRequest):
     def _catch_up(self) -> bool:
         """True if all of the request, and all that has come of the reply, has been read."""
         is_parsed = self._backlog.parse()
-        if self._body.done:
-            self._body.read()
-        return is_parsed and self._body.done
+        return self._body.done and self._read_body() and is_parsed
+
+    def _read_body(self) -> bool:
+        """Reads for one step, and asks for another if that was not the last. True if it was."""
+        if not (is_read := self._body.read()):
+            self._parts.scheduler.next_step.add(self._read_body)
+        return is_read
 
     def _conclude(self) -> None:
         body, scheduler = self._body, self._parts.scheduler
@@ -85,8 +89,13 @@ class HttpCall(UnparsedRequest):
             if self._is_complete:
                 self._backlog.contained(self._meter.end_reply)
             self._backlog.release()
-            body.read()
-            if self._meter.content.has_unreadable_parts:
-                self._parts.count_loss()
-            was_asked = body.done or self._record.outcome == "timeout"
-            self._generation.finish(self._ended_at or 0, was_asked=was_asked)
+            self._finish()
+
+    def _finish(self) -> None:
+        if not self._body.read():
+            self._parts.scheduler.next_step.add(self._finish)
+            return
+        if self._meter.content.has_unreadable_parts:
+            self._parts.count_loss()
+        was_asked = self._body.done or self._record.outcome == "timeout"
+        self._generation.finish(self._ended_at or 0, was_asked=was_asked)

@@ -1,12 +1,18 @@
 """A copy of a request's body, kept until it has been read."""
 
 from collections.abc import Callable, Mapping
+from math import inf
+from time import perf_counter
+from typing import Final
 
 from tokentach.measure.meter import Meter
 from tokentach.observe.faults import ReportFault
 from tokentach.resources.budget import Budget, Reservation
 from tokentach.wire.decoding import Unreadable
 from tokentach.wire.model_scanner import ModelScanner
+from tokentach.wire.steps import Steps
+
+_STEP_S: Final = 0.0005  # after which reading a request lets other streams run
 
 
 class InspectionBudget(Budget):
@@ -15,6 +21,8 @@ class InspectionBudget(Budget):
     def __init__(self, total_bytes: int) -> None:
         super().__init__(total_bytes)
         self.copies: set[RequestCopy] = set()
+        # A prompt takes more memory while it is read, so they are read one at a time.
+        self.being_read: RequestCopy | None = None
 
     def make_room(self, size: int) -> None:
         """Whole prompts are read early, which loses nothing. Then the largest uploads stop being kept."""
@@ -45,6 +53,7 @@ class RequestCopy:
         self._reservation = Reservation(budget)
         self._parts: list[bytes] | None = []
         self._scanner: ModelScanner | None = None
+        self._steps: Steps[None] | None = None
         self._is_read = False
         budget.copies.add(self)
 
@@ -62,33 +71,49 @@ class RequestCopy:
 
     def give_way(self) -> None:
         if self.done:
-            self.read()
+            self._read_until(inf)
         else:
             self._scan_instead()
 
-    def read(self) -> None:
-        """Tells the meter what the request asks for, once, and drops the copy."""
-        if self._is_read:
-            return
-        self._is_read = True
+    def read(self) -> bool:
+        """One step of telling the meter what the request asks for. True once that is over."""
+        if not self._is_read:
+            (self._budget.being_read or self)._read_until(perf_counter() + _STEP_S)
+        return self._is_read
+
+    def release(self) -> None:
+        self._is_read, self._steps = True, None
+        if self._budget.being_read is self:
+            self._budget.being_read = None
+        self._drop_copy()
+
+    def _read_until(self, deadline: float) -> None:
+        self._steps = self._steps or self._reading()
         try:
-            if not self.done:
-                self._scan_instead()
-            parts, scanner = self._parts, self._scanner
-            self.release()
-            if parts is not None:
-                self._meter.read_request(b"".join(parts), self._encoding)
-                return
-            if scanner:
-                self._meter.read_scanned(scanner)
-            if self.done:
-                self._count_loss()
+            for _ in self._steps:
+                if perf_counter() > deadline:
+                    self._budget.being_read = self
+                    return
         except Unreadable:
             self._count_loss()
         except Exception as error:
             self._report("request", error)
+        self.release()
 
-    def release(self) -> None:
+    def _reading(self) -> Steps[None]:
+        if not self.done:
+            self._scan_instead()
+        if self._parts is not None:
+            body, self._parts = b"".join(self._parts), None
+            yield
+            yield from self._meter.read_request_in_steps(body, self._encoding)
+            return
+        if self._scanner:
+            self._meter.read_scanned(self._scanner)
+        if self.done:
+            self._count_loss()
+
+    def _drop_copy(self) -> None:
         self._parts = self._scanner = None
         self._budget.copies.discard(self)
         self._reservation.resize(0)
@@ -96,7 +121,7 @@ class RequestCopy:
     def _scan_instead(self) -> None:
         if (parts := self._parts) is None:
             return
-        self.release()
+        self._drop_copy()
         if self._encoding in ("", "identity"):
             self._scanner = ModelScanner()
             for part in parts:

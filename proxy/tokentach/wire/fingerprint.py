@@ -13,12 +13,14 @@ from tokentach.wire.facts import Facts
 from tokentach.wire.hashes import call_without_id, id_hash, issued_hash, keyed_hash, squeezed
 from tokentach.wire.prompt import Function, Message, Prompt, read_prompt
 from tokentach.wire.sessions import Caller, session_in
+from tokentach.wire.steps import Steps
 
 _EARLIER_HISTORIES: Final = 3
 _ECHOED_TURNS: Final = 2  # a client may add a turn of its own after the model's
 _MAX_ECHOED_PARTS: Final = 256
 _MAX_STOPS: Final = 16
 _MESSAGES_AT_ONCE: Final = 32  # small buffers are used again, where a large one is mapped anew
+_HASHED_AT_ONCE: Final = 512 * 1024
 
 _SYSTEM_ROLES: Final = ("system", "developer")
 _MODEL_ROLES: Final = ("assistant", "model")
@@ -41,11 +43,12 @@ class Sent(NamedTuple):
     session_id: str | None = None
 
 
-def fingerprint_request(body: bytes, model_in_path: str | None = None) -> Sent:
+def fingerprint_request(body: bytes, model_in_path: str | None = None) -> Steps[Sent]:
     """`body` is not compressed."""
     try:
-        prompt = read_prompt(body)
-        return Sent(_of_prompt(prompt, model_in_path), session_in(prompt))
+        prompt = yield from read_prompt(body)
+        fingerprint = yield from _of_prompt(prompt, model_in_path)
+        return Sent(fingerprint, session_in(prompt))
     except (Unreadable, RecursionError):
         return Sent()
 
@@ -81,7 +84,7 @@ def _reply_hash(answer_digest: bytes, call_id: str | None, plain_call: str | Non
     return keyed_hash(answer_digest + (call_id or "")[:256].encode(errors="replace"))
 
 
-def _of_prompt(prompt: Prompt, model_in_path: str | None) -> Fingerprint | None:
+def _of_prompt(prompt: Prompt, model_in_path: str | None) -> Steps[Fingerprint | None]:
     messages = prompt.all_messages
     system = [
         part for part in prompt.system_parts if not (isinstance(part, str) and part.startswith(_BILLING_LINE))
@@ -101,8 +104,9 @@ def _of_prompt(prompt: Prompt, model_in_path: str | None) -> Fingerprint | None:
         stored=stored,
     )
     messages = messages[leading:]
+    yield
     turns = _turns(messages)
-    _add_histories(made, messages, [start for start, _ in turns])
+    yield from _add_histories(made, messages, [start for start, _ in turns])
     _add_last_turns(made, messages, turns, prompt)
 
     made.agent = id_hash(prompt.conversation_id) if prompt.conversation_id else ""
@@ -126,7 +130,7 @@ def _turns(messages: list[Message]) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _add_histories(made: Fingerprint, messages: list[Message], turn_starts: list[int]) -> None:
+def _add_histories(made: Fingerprint, messages: list[Message], turn_starts: list[int]) -> Steps[None]:
     """One pass gives the hash of the whole history, and of what earlier calls had of it."""
     cuts = turn_starts[-_EARLIER_HISTORIES:]
     running, done, hashes = sha256(), 0, {}
@@ -134,7 +138,10 @@ def _add_histories(made: Fingerprint, messages: list[Message], turn_starts: list
         for start in range(done, cut, _MESSAGES_AT_ONCE):
             batch = messages[start : min(start + _MESSAGES_AT_ONCE, cut)]
             # Without its brackets and with a last comma, a list is the sum of its parts wherever it is cut.
-            running.update(memoryview(_encode(batch))[1:-1])
+            encoded = memoryview(_encode(batch))[1:-1]
+            for offset in range(0, len(encoded), _HASHED_AT_ONCE):
+                yield
+                running.update(encoded[offset : offset + _HASHED_AT_ONCE])
             running.update(b",")
         hashes[cut], done = keyed_hash(running.digest()), cut
     made.history = hashes[len(messages)]

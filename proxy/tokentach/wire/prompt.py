@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from tokentach.wire.decoding import DECODE_ERRORS, SMALL_PAYLOAD, Unreadable, repair
+from tokentach.wire.steps import Steps
 
 # Past these, reading would hold up other streams. No context window has room for either.
 _MAX_OBJECTS: Final = 50_000
@@ -200,10 +201,11 @@ _decode: Final = msgspec.json.Decoder(Prompt).decode
 _decode_tools: Final = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 
 
-def read_prompt(body: bytes) -> Prompt:
+def read_prompt(body: bytes) -> Steps[Prompt]:
     """Raises Unreadable unless all of it fits: the hash of a part could link calls that only share that."""
     if len(body) > SMALL_PAYLOAD and _has_too_many_objects(body):
         raise Unreadable
+    yield
     try:
         try:
             prompt = _decode(body)
@@ -213,6 +215,7 @@ def read_prompt(body: bytes) -> Prompt:
             prompt = _decode(repair(body))  # as when a tool's output was cut in the middle of an emoji
     except DECODE_ERRORS:
         raise Unreadable from None
+    yield
     if prompt.request:
         prompt.request.model = prompt.model
     return prompt.request or prompt

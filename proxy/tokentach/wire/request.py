@@ -7,14 +7,16 @@ from typing import Any, Final, NamedTuple
 import msgspec
 from msgspec import Raw, Struct, field
 
-from tokentach.wire.decoding import SMALL_PAYLOAD, Unreadable, decoder
+from tokentach.wire.decoding import DECODE_ERRORS, SMALL_PAYLOAD, Unreadable, decoder
 from tokentach.wire.encodings import Inflater
 from tokentach.wire.endpoints import Endpoint
-from tokentach.wire.fingerprint import Sent, fingerprint_request
+from tokentach.wire.fingerprint import Sent
+from tokentach.wire.steps import Steps
 
 # Decoding a prompt past these would hold up other streams. Its size is then unknown, unless it is reported.
 _MAX_PROMPT_BYTES: Final = 4 * 1024 * 1024
 _MAX_PROMPT_VALUES: Final = 100_000
+_MESSAGES_AT_ONCE: Final = 256
 _OPENS_NO_VALUE: Final = bytes(set(range(256)) - set(b",["))
 
 # Values under these keys are structure, media or opaque state, not text that the model reads.
@@ -124,28 +126,42 @@ def from_scan(endpoint: Endpoint, model: str | None, stream: bool | None, size: 
     return RequestFacts(_model(endpoint, model), endpoint.streams or stream, size=size)
 
 
-def read_request(
-    endpoint: Endpoint, body: bytes, content_encoding: str, max_bytes: int, *, with_prompt: bool
-) -> tuple[RequestFacts, list[str] | None]:
-    """Also returns the texts of the prompt, if they are asked for and all of it can be seen."""
-    body = _inflated(body, content_encoding, max_bytes)
-    request = _decode(body)
-    stream = endpoint.dialect.streams_by_default if request.stream is None else request.stream
-    tools = (
-        request.tools,
-        request.functions,
-        request.tool_config if endpoint.dialect.name == "bedrock" else Raw(),
-    )
-    facts = RequestFacts(
-        model=_model(endpoint, request.model),
-        stream=endpoint.streams or stream,
-        tools=any(map(_is_set, filter(None, tools))),
-        choices=_choices(request),
-        says_reasoning=_says_reasoning(endpoint, request),
-        size=len(body),
-        sent=Sent() if endpoint.operation == "embeddings" else fingerprint_request(body, endpoint.model),
-    )
-    return facts, _prompt(request, tools) if with_prompt else None
+class RequestBody:
+    """Raises Unreadable unless it is a JSON object. Its `facts` lack the fingerprint, which takes longer."""
+
+    def __init__(self, endpoint: Endpoint, body: bytes, content_encoding: str, max_bytes: int) -> None:
+        self.plain = _inflated(body, content_encoding, max_bytes)
+        request = self._request = _decode(self.plain)
+        stream = endpoint.dialect.streams_by_default if request.stream is None else request.stream
+        tool_config = request.tool_config if endpoint.dialect.name == "bedrock" else Raw()
+        self._tools = list(filter(_is_set, filter(None, (request.tools, request.functions, tool_config))))
+        self.facts = RequestFacts(
+            model=_model(endpoint, request.model),
+            stream=endpoint.streams or stream,
+            tools=bool(self._tools),
+            choices=_choices(request),
+            says_reasoning=_says_reasoning(endpoint, request),
+            size=len(self.plain),
+        )
+
+    def prompt_texts(self) -> Steps[list[str]]:
+        """Empty unless all of the prompt can be seen."""
+        texts: list[str] = []
+        try:
+            for part in _prompt_parts(self._request):
+                if _is_too_large(part):
+                    return []
+                yield
+                value = msgspec.json.decode(part)
+                values = value if type(value) is list else [value]
+                while values:
+                    yield
+                    _add_strings(values[:_MESSAGES_AT_ONCE], texts)
+                    del values[:_MESSAGES_AT_ONCE]
+        except DECODE_ERRORS:
+            return []
+        # The model reads a tool's schema, keys and all.
+        return texts and texts + [str(tool, "utf-8", "replace") for tool in self._tools]
 
 
 def _model(endpoint: Endpoint, in_body: str | None) -> str | None:
@@ -191,7 +207,7 @@ def _is_set(raw: Raw) -> bool:
     return len(raw) > 64 or b"".join(bytes(raw).split()) not in (b"", b"null", b"[]", b"{}", b'""')
 
 
-def _prompt(request: _Body, tools: tuple[Raw, ...]) -> list[str] | None:
+def _prompt_parts(request: _Body) -> list[Raw]:
     stored = (
         request.previous_interaction_id,
         request.previous_response_id,
@@ -201,30 +217,22 @@ def _prompt(request: _Body, tools: tuple[Raw, ...]) -> list[str] | None:
     )
     # In the Responses API, a `prompt` that is an object names a stored one.
     if any(map(_is_set, stored)) or bytes(memoryview(request.prompt)[:1]) == b"{":
-        return None
+        return []
     parts = (
         *(request.system, request.instructions, request.system_instruction, request.system_instruction_too),
         *(request.messages, request.contents, request.input, request.prompt, request.input_text),
         *(request.input_prefix, request.input_suffix),
         *(request.content, request.requests, request.instances, request.texts),
     )
-    texts: list[str] = []
-    try:
-        _add_strings(map(_bounded_value, filter(None, parts)), texts)
-    except (Unreadable, msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    if not texts:
-        return None
-    # The model reads a tool's schema, keys and all.
-    return texts + [str(tool, "utf-8", "replace") for tool in tools if _is_set(tool)]
+    return list(filter(None, parts))
 
 
-def _bounded_value(raw: Raw) -> Any:
-    if len(raw) > _MAX_PROMPT_BYTES:
-        raise Unreadable
-    if len(raw) > SMALL_PAYLOAD and len(bytes(raw).translate(None, _OPENS_NO_VALUE)) > _MAX_PROMPT_VALUES:
-        raise Unreadable
-    return msgspec.json.decode(raw)
+def _is_too_large(part: Raw) -> bool:
+    if len(part) > _MAX_PROMPT_BYTES:
+        return True
+    return (
+        len(part) > SMALL_PAYLOAD and len(bytes(part).translate(None, _OPENS_NO_VALUE)) > _MAX_PROMPT_VALUES
+    )
 
 
 def _add_strings(values: Iterable[Any], texts: list[str]) -> None:
