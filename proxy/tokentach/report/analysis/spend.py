@@ -43,4 +43,5 @@ def spend_of(tables: Sequence[Requests], options: Options) -> Spend | None:
 
 def _cost(value: str | None, sums: Floats) -> Cost:
     count, cost, without = sums.tolist()
+    cost = float(f"{cost:.10g}")  # the last digits depend on the order in which the records were read
     return Cost(value, cost if without < count else None, round(count), without / count)
