@@ -23,14 +23,16 @@ _DIAGNOSES: Final[dict[str | None, CacheBreak]] = {
 }
 
 
-def compare(step: Step, call: Call, sent: Fingerprint, last: Answered) -> None:
+def compare(step: Step, call: Call, sent: Fingerprint, tokens: int | None, last: Answered) -> None:
     """Fills in the step. A retry's break was named at the call that it repeats, but the miss is its own."""
     broken = _cache_break(call, sent, last)
     if call.cache_miss_reason and not (call.cache_miss_reason == "input_changed" and broken == "system"):
         broken = _DIAGNOSES.get(call.cache_miss_reason, broken)  # OpenAI's input includes the system prompt
     step.cache_break = None if step.retry else broken
     step.idle_s = step.start - last.end if step.start > last.end else 0.0
-    if call.backend and last.backend:
+    if call.route != last.route:
+        step.backend_changed = True
+    elif call.backend and last.backend:
         step.backend_changed = call.backend != last.backend
     if call.outcome != "ok":
         return
@@ -39,11 +41,17 @@ def compare(step: Step, call: Call, sent: Fingerprint, last: Answered) -> None:
     if cached is None and last.reports_cache and call.dialect == "gemini":
         cached = 0  # Gemini leaves out every count that is zero
     missed = None
-    if last.prompt_tokens and (tokens := prompt_tokens(call, sent)):
-        resent = min(tokens, last.prompt_tokens)
+    if last.prompt_tokens and tokens:
+        resent = last.prompt_tokens if last.prompt_tokens < tokens else tokens
         step.shared_tokens = cached if broken else resent
         if cached is not None:
-            missed = _beyond_rounding(resent, cached, broken=bool(broken))
+            if not cached:
+                least = _SMALLEST_CACHED_PROMPT
+            elif broken:
+                least = 1 if cached % _SMALLEST_BLOCK_TOKENS else _BLOCK_TOKENS
+            else:
+                least = 2 * _BLOCK_TOKENS
+            missed = resent - cached if resent - cached >= least else 0
     if call.cache_missed_tokens is not None:
         missed = call.cache_missed_tokens
     step.missed_tokens = missed
@@ -51,11 +59,6 @@ def compare(step: Step, call: Call, sent: Fingerprint, last: Answered) -> None:
         step.miss_cause = broken or ("unchanged" if sent.key == last.fingerprint.key else None)
     if missed is not None and call.cache_miss_price is not None:
         step.missed_cost = missed * call.cache_miss_price
-
-
-def prompt_tokens(call: Call, sent: Fingerprint) -> int | None:
-    """Only a count that is exact, and of one prompt, can show a miss."""
-    return None if call.input_estimated or sent.ran_tools else call.input_tokens
 
 
 def _cache_break(call: Call, sent: Fingerprint, last: Answered) -> CacheBreak | None:
@@ -72,16 +75,8 @@ def _cache_break(call: Call, sent: Fingerprint, last: Answered) -> CacheBreak | 
         return None
     if sent.preamble != last.preamble:
         return "system"
+    if before.history in sent.earlier or before.history == sent.history:
+        return None
     # The earlier history can end before any that we hold, when each parallel tool call is sent as a turn.
     out_of_sight = before.stored or sent.turns - before.turns > len(sent.earlier)
-    is_appended = before.history in sent.earlier or before.history == sent.history
-    return None if is_appended or out_of_sight else "history"
-
-
-def _beyond_rounding(resent: int, cached: int, *, broken: bool) -> int:
-    missed = resent - cached
-    if not cached:
-        return missed if missed >= _SMALLEST_CACHED_PROMPT else 0
-    if not broken:
-        return missed if missed >= 2 * _BLOCK_TOKENS else 0
-    return missed if missed >= (1 if cached % _SMALLEST_BLOCK_TOKENS else _BLOCK_TOKENS) else 0
+    return None if out_of_sight else "history"

@@ -18,25 +18,17 @@ class Candidates:
     """Lists each conversation under its latest reply alone, so a second continuation starts a new one."""
 
     def __init__(self) -> None:
-        self._by_key: dict[str, list[Conversation]] = {}
+        self._by_key: dict[str, tuple[Conversation, ...]] = {}
         self._by_agent: dict[str, Conversation] = {}
 
     def update(self, conversation: Conversation, sent: Fingerprint) -> None:
         """`sent` is the fingerprint of the conversation's latest call."""
-        self._unlist(conversation)
-        keys = conversation.keys = [sent.history]
-        if sent.issued:
-            keys.append(sent.issued)
+        keys: tuple[str, ...] = (sent.history, sent.issued) if sent.issued else (sent.history,)
         if sent.response:
-            keys.append(sent.response)
+            keys += (sent.response,)
         if sent.reply:
             keys += (sent.reply, sent.history + sent.reply)
-        for key in keys:
-            if alike := self._by_key.get(key):
-                alike.append(conversation)
-                del alike[:-_MAX_ALIKE]
-            else:
-                self._by_key[key] = [conversation]
+        self._list(conversation, keys)
         # A call without tools that summarises the history must not hide the agent that goes on afterwards.
         if sent.agent and (sent.tools or not conversation.agent):
             self._forget_agent(conversation)
@@ -44,7 +36,7 @@ class Candidates:
             self._by_agent[sent.agent] = conversation
 
     def remove(self, conversation: Conversation) -> None:
-        self._unlist(conversation)
+        self._list(conversation, ())
         self._forget_agent(conversation)
 
     def find(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
@@ -126,14 +118,17 @@ class Candidates:
             if last and last.start <= start and last.end <= start + _OVERLAP_S and not in_other_session:
                 yield each, last
 
-    def _unlist(self, conversation: Conversation) -> None:
+    def _list(self, conversation: Conversation, keys: tuple[str, ...]) -> None:
+        """Under these keys instead of its last ones. Nearly every key has just one conversation."""
+        by_key, alone = self._by_key, (conversation,)
         for key in conversation.keys:
-            alike = self._by_key.pop(key, None)
-            if alike and (len(alike) > 1 or alike[0] is not conversation):
-                if conversation in alike:
-                    alike.remove(conversation)
-                self._by_key[key] = alike
-        conversation.keys = []
+            if (alike := by_key.pop(key, alone)) != alone:
+                at = alike.index(conversation) if conversation in alike else len(alike)
+                by_key[key] = alike[:at] + alike[at + 1 :]
+        for key in keys:
+            if (alike := by_key.setdefault(key, alone)) is not alone:
+                by_key[key] = alike[1 - _MAX_ALIKE :] + alone
+        conversation.keys = keys
 
     def _forget_agent(self, conversation: Conversation) -> None:
         if self._by_agent.get(conversation.agent) is conversation:

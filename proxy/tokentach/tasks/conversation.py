@@ -11,6 +11,7 @@ class Answered(Struct, gc=False):
 
     fingerprint: Fingerprint
     model: str | None
+    route: str | None
     backend: str | None
     start: float
     end: float
@@ -30,5 +31,5 @@ class Conversation(Struct, gc=False, eq=False):
     end: float  # of its latest call
     answered: Answered | None = None
     task: Task | None = None  # while one is unfinished
-    keys: list[str] = []  # under which `Candidates` lists it
+    keys: tuple[str, ...] = ()  # under which `Candidates` lists it
     agent: str = ""

@@ -11,7 +11,7 @@ from tokentach.tasks.call import Call
 from tokentach.tasks.candidates import Candidates
 from tokentach.tasks.conversation import Answered, Conversation
 from tokentach.tasks.retries import Retries
-from tokentach.tasks.task import Ending, Step, Task, TimeSplit
+from tokentach.tasks.task import Step, Task, TimeSplit
 
 UNFINISHED_FOR_S: Final = 30 * 60  # after this long without a call, a task has ended with its last one
 _IDLE_FOR_S: Final = 24 * 3_600  # the longest that any provider keeps a cached prompt
@@ -20,6 +20,7 @@ _EXPIRED_AT_ONCE: Final = 200  # in the proxy, streams wait meanwhile
 _MAX_MODELS: Final = 1_000
 _NO_FAILURE: Final = ("ok", "unknown", None)
 _NO_FINGERPRINT: Final = Fingerprint()
+_NO_TIME: Final = TimeSplit()
 
 
 class Linker:
@@ -47,12 +48,12 @@ class Linker:
             self.expire(start)
         sent = call.fingerprint or _NO_FINGERPRINT
         repeated = self._retries.take(
-            sent.request, start, marked=bool(call.retry), first_attempt=sent.first_attempt
+            sent.request, start, marked=call.retry, first_attempt=sent.first_attempt
         )
         conversation = (
             repeated
             or self._candidates.find(sent, call.session_id, start)
-            or Conversation(_new_id(call, start), call.session_id, start)
+            or Conversation(_new_id(call, sent), call.session_id, start)
         )
         step = Step(
             conversation.id,
@@ -65,7 +66,7 @@ class Linker:
             call.cached_input_tokens,
             call.output_tokens,
             call.cost,
-            bool(call.retry or repeated),
+            call.retry or repeated is not None,
             call.cache_miss_reason,
         )
         if call.stream or (call.request_stream and call.outcome != "ok"):
@@ -73,16 +74,36 @@ class Linker:
             if call.output_tps:
                 self._speeds[call.request_model] = call.output_tps
             timing.split_stream(step, call, self._speeds.get(call.request_model))
-        if conversation.answered:
-            cache.compare(step, call, sent, conversation.answered)
-        task = self._task_for(conversation, call, sent, start, repeats=repeated is not None)
+        task, last = conversation.task, conversation.answered
+        # Only a count that is exact, and of one prompt, can show a miss.
+        tokens = None if call.input_estimated or sent.ran_tools else call.input_tokens
+        if last:
+            cache.compare(step, call, sent, tokens, last)
+        if task and last and sent.turns > last.fingerprint.turns + 1:
+            task.skips_a_turn = True
+        if not (task and (sent.has_results or repeated)):
+            task = self._begin_task(conversation, call, sent)
         task.steps.append(step)
-        task.ending, task.has_fingerprints = _ending(call), call.fingerprint is not None
         self._open_steps += 1
         conversation.end = start + duration
-        if sent.request:
-            self._remember(conversation, call, sent, start)
-        self._file(conversation, task)
+        if call.outcome in _NO_FAILURE:
+            is_read = call.outcome == "ok" and task.has_fingerprints
+            task.ending = ("tools" if sent.asks_for_tools else "answer") if is_read else "unknown"
+            if sent.request:
+                self._note_answer(conversation, call, sent, tokens)
+        else:
+            task.ending = "failure"
+            if sent.request:
+                left = call.outcome == "client_closed"
+                self._retries.note_failure(
+                    sent.request, start, conversation.end, caller_left=left, value=conversation
+                )
+        if task.ending in ("answer", "unknown"):
+            self._end_task(conversation)
+        else:
+            self._in_task.move_to_end(conversation)
+            if self._open_steps > self._capacity:
+                self._make_room()
         return step
 
     def expire(self, now: float) -> None:
@@ -103,17 +124,14 @@ class Linker:
         for conversation in list(self._in_task):
             self._end_task(conversation)
 
-    def _task_for(
-        self, conversation: Conversation, call: Call, sent: Fingerprint, start: float, *, repeats: bool
-    ) -> Task:
-        task, last = conversation.task, conversation.answered
-        if task:
-            task.skips_a_turn |= bool(last and sent.turns > last.fingerprint.turns + 1)
-            if repeats or sent.has_results:
-                return task
+    def _begin_task(self, conversation: Conversation, call: Call, sent: Fingerprint) -> Task:
+        if conversation.task:
             self._end_task(conversation)  # the user has interrupted it
+        if last := conversation.answered:
+            self._idle.pop(conversation, None)
+        self._in_task[conversation] = None
         # Results that follow an answer are the application's own doing, such as a retrieval step.
-        after_answer = last is not None and last.is_final
+        seen_from_start = not sent.has_results or (last is not None and last.is_final)
         conversation.task = Task(
             conversation.id,
             call.session_id,
@@ -121,31 +139,29 @@ class Linker:
             call.route,
             call.workload,
             call.labels,
-            start,
-            start,
+            call.time,
+            call.time,
             [],
-            TimeSplit(),
-            seen_from_start=after_answer or not sent.has_results,
+            _NO_TIME,
+            seen_from_start,
+            call.fingerprint is not None,
         )
         return conversation.task
 
-    def _remember(self, conversation: Conversation, call: Call, sent: Fingerprint, start: float) -> None:
-        if call.outcome not in _NO_FAILURE:
-            left = call.outcome == "client_closed"
-            self._retries.note_failure(
-                sent.request, start, conversation.end, caller_left=left, value=conversation
-            )
-            return
+    def _note_answer(
+        self, conversation: Conversation, call: Call, sent: Fingerprint, tokens: int | None
+    ) -> None:
         self._retries.note_answer(sent.request, conversation.end)
         last = conversation.answered
         stored = last if sent.stored and last and last.fingerprint.key == sent.key else sent
         conversation.answered = Answered(
             sent,
             call.request_model,
+            call.route,
             call.backend,
-            start,
+            call.time,
             conversation.end,
-            cache.prompt_tokens(call, sent),
+            tokens,
             call.answer_chars,
             call.outcome == "ok" and not sent.asks_for_tools,
             call.cached_input_tokens is not None or (last is not None and last.reports_cache),
@@ -155,15 +171,7 @@ class Linker:
         )
         self._candidates.update(conversation, sent)
 
-    def _file(self, conversation: Conversation, task: Task) -> None:
-        if task.ending in ("answer", "unknown"):
-            self._end_task(conversation)
-            return
-        if len(task.steps) > 1:
-            self._in_task.move_to_end(conversation)
-        else:
-            self._idle.pop(conversation, None)
-            self._in_task[conversation] = None
+    def _make_room(self) -> None:
         while len(self._in_task) > self._capacity or self._open_steps > 10 * self._capacity:
             oldest = next(iter(self._in_task))
             if oldest.task and oldest.task.ending == "tools":
@@ -172,10 +180,9 @@ class Linker:
 
     def _end_task(self, conversation: Conversation) -> None:
         task, conversation.task = conversation.task, None
-        self._in_task.pop(conversation, None)
+        del self._in_task[conversation]
         if conversation.answered:
             self._idle[conversation] = None
-            self._idle.move_to_end(conversation)
             if len(self._idle) > self._capacity:
                 self._candidates.remove(self._idle.popitem(last=False)[0])
         if task:
@@ -197,16 +204,7 @@ def link(calls: Iterable[Call]) -> Iterator[Task]:
     yield from ended
 
 
-def _new_id(call: Call, start: float) -> str:
+def _new_id(call: Call, sent: Fingerprint) -> str:
     """Made from the first call's record, so that the proxy and a reader of its log give the same id."""
-    request = call.fingerprint.request if call.fingerprint else ""
-    own = f"{call.duration_s} {call.request_id} {call.response_id} {request}"
-    return f"{round(start * 1000):x}{zlib.crc32(own.encode(errors='replace')):08x}"
-
-
-def _ending(call: Call) -> Ending:
-    if call.outcome not in _NO_FAILURE:
-        return "failure"
-    if call.fingerprint is None or call.outcome != "ok":
-        return "unknown"
-    return "tools" if call.fingerprint.asks_for_tools else "answer"
+    own = f"{round((call.duration_s or 0) * 1e6)} {call.request_id} {call.response_id} {sent.request}"
+    return f"{round(call.time * 1000) << 32 | zlib.crc32(own.encode(errors='replace')):x}"

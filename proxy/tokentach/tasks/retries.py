@@ -14,24 +14,6 @@ _STOCK_AFTER_ANSWERS: Final = 4
 _MAX_FAILURES_ALIKE: Final = 256
 
 
-class _Recent(Generic[_T]):
-    """Two generations of a mapping. The older is dropped when the newer is full or old."""
-
-    def __init__(self, capacity: int) -> None:
-        self.newer: dict[Hashable, _T] = {}
-        self.older: dict[Hashable, _T] = {}
-        self._capacity = self._room = capacity
-        self._old_at = float("-inf")
-
-    def make_room(self, now: float) -> dict[Hashable, _T]:
-        """For one more value. Returns where to put it."""
-        self._room -= 1
-        if now >= self._old_at or self._room < 0:
-            self.older, self.newer = self.newer, {}
-            self._old_at, self._room = now + _REMEMBERED_S, self._capacity
-        return self.newer
-
-
 class Retries(Generic[_T]):
     """Give it each call after those that ended before it began. A request is known by its fingerprint.
 
@@ -40,32 +22,48 @@ class Retries(Generic[_T]):
     """
 
     def __init__(self, capacity: int = 10_000) -> None:
-        self._failures: _Recent[list[tuple[float, _T]]] = _Recent(capacity)
-        self._answers: _Recent[int] = _Recent(capacity)
+        # Two generations of each. The older is dropped when the newer is full or old.
+        self._failures: dict[Hashable, list[tuple[float, _T]]] = {}
+        self._older_failures: dict[Hashable, list[tuple[float, _T]]] = {}
+        self._answers: dict[Hashable, int] = {}
+        self._older_answers: dict[Hashable, int] = {}
+        self._capacity = self._room = capacity
+        self._old_at = float("-inf")
 
     def note_answer(self, request: Hashable, end: float) -> None:
-        answers = self._answers.make_room(end)
-        answers[request] = answers.get(request, 0) + 1
+        if end >= self._old_at:
+            self._age(end)
+        elif len(self._answers) >= self._capacity:
+            self._older_answers, self._answers = self._answers, {}
+        answers = self._answers
+        answers[request] = answers[request] + 1 if request in answers else 1
 
     def note_failure(
         self, request: Hashable, start: float, end: float, *, caller_left: bool, value: _T
     ) -> None:
         earliest_retry = max(end - _CLOSE_SEEN_LATE_S, (start + end) / 2) if caller_left else end
-        alike = self._failures.make_room(end).setdefault(request, [])
+        self._room -= 1
+        if end >= self._old_at or self._room < 0:
+            self._age(end)
+        alike = self._failures.setdefault(request, [])
         alike.append((earliest_retry - _TIME_RESOLUTION_S, value))
         del alike[:-_MAX_FAILURES_ALIKE]
 
-    def take(self, request: Hashable, start: float, *, marked: bool, first_attempt: bool) -> _T | None:
+    def take(self, request: Hashable, start: float, *, marked: bool | None, first_attempt: bool) -> _T | None:
         """The value of the failure that this call repeats, if any. A failure is repeated only once."""
-        failures = self._failures
-        if request not in failures.newer and request not in failures.older:
+        if request not in self._failures and request not in self._older_failures:
             return None
-        answers = self._answers.newer.get(request, 0) + self._answers.older.get(request, 0)
+        answers = self._answers.get(request, 0) + self._older_answers.get(request, 0)
         if not marked and (first_attempt or answers >= _STOCK_AFTER_ANSWERS):
             return None
-        for alike in (failures.older.get(request, []), failures.newer.get(request, [])):
+        for alike in (self._older_failures.get(request, []), self._failures.get(request, [])):
             for index, (earliest_retry, value) in enumerate(alike):
                 if 0 <= start - earliest_retry <= _LONGEST_BACKOFF_S:
                     del alike[index]
                     return value
         return None
+
+    def _age(self, now: float) -> None:
+        self._older_failures, self._failures = self._failures, {}
+        self._older_answers, self._answers = self._answers, {}
+        self._old_at, self._room = now + _REMEMBERED_S, self._capacity

@@ -75,7 +75,7 @@ class Summary(Struct):
 class _MissTotals:
     calls: int = 0
     calls_that_missed: int = 0
-    tokens: Counter[str] = field(default_factory=Counter)  # by model
+    tokens: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # by model
     cost: float | None = 0.0
     idle_s: "array[float]" = field(default_factory=lambda: array("d"))
     backend_changes: int = 0
@@ -100,7 +100,7 @@ class _MissTotals:
             cause,
             self.calls,
             self.calls_that_missed,
-            self.tokens.total() if self.tokens else None,
+            sum(self.tokens.values()) if self.tokens else None,
             self.cost if self.calls_that_missed else None,
             sum(waits) if waits and not math.isnan(sum(waits)) else None,
             float(np.median(self.idle_s)) if self.idle_s else None,
@@ -122,19 +122,38 @@ class Totals:
         self._reasoning_estimated = False
 
     def add(self, task: Task) -> None:
-        missed = math.nan
+        answered = input_tokens = with_cache_counts = missed = 0
         for step in task.steps:
-            self._add_call(step)
+            if step.retry:
+                self._retries += 1
+            if step.outcome != "ok":
+                continue
+            answered += 1
+            if step.reasoning_estimated:
+                self._reasoning_estimated = True
+            if step.input_tokens:
+                input_tokens += step.input_tokens
+                if step.first_token_s is not None and step.cached_input_tokens is not None:
+                    waits = self._waits[step.model]
+                    waits.append(step.input_tokens - step.cached_input_tokens)
+                    waits.append(step.first_token_s)
             if step.missed_tokens is not None:
-                self._with_cache_counts += 1
-                missed = step.missed_tokens + (0 if math.isnan(missed) else missed)
+                with_cache_counts += 1
+                missed += step.missed_tokens
+            if step.missed_tokens or step.cache_break:
+                self._misses[step.miss_cause or step.cache_break or "unknown"].add(step)
         self._calls += len(task.steps)
+        self._answered += answered
+        self._input_tokens += input_tokens
+        self._with_cache_counts += with_cache_counts
         self._conversations.append(hash(task.conversation))
-        duration = task.end - task.start
+        duration, cost = task.end - task.start, task.cost
+        known = [step.cost for step in task.steps if step.cost is not None] if cost is None else [cost]
+        if known:
+            self._cost = sum(known, self._cost or 0)
         if task.is_measured:
-            cost = task.cost
-            row = (task.start, duration, len(task.steps), math.nan if cost is None else cost, missed)
-            self._rows.extend(row + astuple(task.time_s))
+            row = [task.start, duration, len(task.steps), math.nan if cost is None else cost]
+            self._rows.fromlist([*row, missed if with_cache_counts else math.nan, *astuple(task.time_s)])
         elif task.ending == "failure":
             self._failed += 1
         else:
@@ -143,22 +162,6 @@ class Totals:
             heapq.heappush(self._slowest, (duration, len(self._conversations), task))
         elif duration > self._slowest[0][0]:
             heapq.heapreplace(self._slowest, (duration, len(self._conversations), task))
-
-    def _add_call(self, step: Step) -> None:
-        self._retries += step.retry
-        if step.cost is not None:
-            self._cost = (self._cost or 0) + step.cost
-        if step.outcome != "ok":
-            return
-        self._answered += 1
-        self._reasoning_estimated |= step.reasoning_estimated
-        if step.input_tokens:
-            self._input_tokens += step.input_tokens
-            if step.first_token_s is not None and step.cached_input_tokens is not None:
-                uncached = step.input_tokens - step.cached_input_tokens
-                self._waits[step.model].extend((uncached, step.first_token_s))
-        if step.missed_tokens or step.cache_break:
-            self._misses[step.miss_cause or step.cache_break or "unknown"].add(step)
 
     @property
     def slowest(self) -> list[Task]:

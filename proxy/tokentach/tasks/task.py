@@ -16,7 +16,7 @@ MISS_CAUSES: Final[tuple[MissCause, ...]] = (*get_args(CacheBreak), "unchanged")
 Ending = Literal["answer", "tools", "failure", "unknown"]
 
 
-class TimeSplit(Struct, array_like=True, gc=False):
+class TimeSplit(Struct, array_like=True, frozen=True, gc=False):
     """Seconds by part, in the order of `PARTS`."""
 
     first_token: float = 0.0
@@ -69,9 +69,9 @@ class Task(Struct, array_like=True, gc=False, eq=False):
     steps: list[Step]
     time_s: TimeSplit
     seen_from_start: bool  # False if its first call brings the results of a call that we did not see
+    has_fingerprints: bool = True
     ending: Ending = "unknown"
     skips_a_turn: bool = False  # its client made a turn up, or else we did not see one of its calls
-    has_fingerprints: bool = True
 
     @property
     def duration_s(self) -> float:

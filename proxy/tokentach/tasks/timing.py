@@ -1,11 +1,15 @@
 """Splits a task's time into its parts, which add up to its duration."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Final
 
 from tokentach.tasks.call import Call
 from tokentach.tasks.task import PARTS, Part, Step, Task, TimeSplit
 
 Segment = tuple[int, Part, float, float]  # the index of its call, its part, its start and its end
+
+_IN_ORDER: Final = (PARTS[-1], *PARTS[:-1])  # the time outside comes before a call
 
 
 def split_stream(step: Step, call: Call, tokens_per_s: float | None) -> None:
@@ -24,29 +28,40 @@ def split_stream(step: Step, call: Call, tokens_per_s: float | None) -> None:
             step.reasoning_estimated = True
 
 
-def segments_by_call(task: Task) -> Iterator[Segment]:
-    """The task's whole span in order. Where calls overlap, the time belongs to the one that began first."""
-    reached = task.start
-    steps = task.steps
-    for index, step in enumerate(steps):
-        start, end = step.start, step.start + step.duration_s
-        ends: tuple[tuple[Part, float], ...]
-        if step.outcome != "ok" and index + 1 < len(steps) and steps[index + 1].retry:
-            ends = (("outside", start), ("retries", steps[index + 1].start))
-        elif step.first_token_s is None:
-            ends = (("outside", start), ("whole_replies", end))
-        else:
-            first = start + step.first_token_s
-            answer = first + step.reasoning_s
-            ends = (("outside", start), ("first_token", first), ("reasoning", answer), ("writing", end))
-        for part, until in ends:
-            if until > reached:
-                yield index, part, reached, until
-                reached = until
-
-
 def add_up(task: Task) -> None:
-    seconds, end = dict.fromkeys(PARTS, 0.0), task.start
-    for _, part, start, end in segments_by_call(task):
-        seconds[part] += end - start
-    task.time_s, task.end = TimeSplit(*seconds.values()), end
+    task.time_s, task.end = _split(task.steps, task.start, None)
+
+
+def segments_by_call(task: Task) -> Iterator[Segment]:
+    """The task's whole span in order."""
+    reached = task.start
+    for index, (step, following) in enumerate(zip_longest(task.steps, task.steps[1:])):
+        start = reached
+        split, reached = _split((step,), start, following)
+        for part in _IN_ORDER:
+            if seconds := getattr(split, part):
+                yield index, part, start, (start := start + seconds)
+
+
+def _split(steps: Sequence[Step], reached: float, after: Step | None) -> tuple[TimeSplit, float]:
+    """The time from `reached` on, and its end. Where calls overlap, it is the earlier one's."""
+    first_token = reasoning = writing = whole_replies = retries = outside = 0.0
+    for index, step in enumerate(steps, 1):
+        start = step.start
+        if start > reached:
+            outside, reached = outside + (start - reached), start
+        following = None if step.outcome == "ok" else steps[index] if index < len(steps) else after
+        if following and following.retry:
+            if (until := following.start) > reached:
+                retries, reached = retries + (until - reached), until
+        elif step.first_token_s is None:
+            if (until := start + step.duration_s) > reached:
+                whole_replies, reached = whole_replies + (until - reached), until
+        else:
+            if (until := start + step.first_token_s) > reached:
+                first_token, reached = first_token + (until - reached), until
+            if (until := until + step.reasoning_s) > reached:
+                reasoning, reached = reasoning + (until - reached), until
+            if (until := start + step.duration_s) > reached:
+                writing, reached = writing + (until - reached), until
+    return TimeSplit(first_token, reasoning, writing, whole_replies, retries, outside), reached

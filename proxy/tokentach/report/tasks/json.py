@@ -1,21 +1,24 @@
 """Every task as JSON, one to a line. A million are too many to keep as objects, so they wait packed."""
 
 import json
+from math import floor
 from typing import IO, Any, Final
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tokentach.record import format_time
 from tokentach.report.tasks.build import TaskReport
 from tokentach.report.tasks.sentences import headline
-from tokentach.tasks.task import PARTS, Step, Task
+from tokentach.tasks.task import PARTS, Task
 
 _VERSION: Final = 1
 
 _pack: Final = msgspec.msgpack.Encoder().encode
 _unpack: Final = msgspec.msgpack.Decoder(Task).decode
 _encode: Final = msgspec.json.Encoder().encode
+_Parts: Final = msgspec.defstruct("_Parts", PARTS, gc=False)
 
 
 class _Call(Struct, gc=False):
@@ -67,44 +70,46 @@ class TaskList:
 
 
 def _as_json(task: Task, slopes: dict[str, float]) -> dict[str, Any]:
-    parts = msgspec.structs.astuple(task.time_s)
+    start, spent = task.start, task.time_s
+    calls, estimated = [], False
+    for step in task.steps:
+        missed, estimated = step.missed_tokens, estimated or step.reasoning_estimated
+        slope = slopes.get(step.model or "") if missed else None
+        calls.append(
+            _Call(
+                step.request_id,
+                step.retry,
+                step.cache_break,
+                step.model,
+                step.outcome,
+                _rounded(step.start - start),
+                step.duration_s,
+                step.cost,
+                missed,
+                step.miss_cause,
+                step.missed_cost and _rounded(step.missed_cost, 1e12),
+                _rounded(missed * slope) if missed and slope else (0.0 if missed == 0 else None),
+                step.diagnosis,
+                step.idle_s and _rounded(step.idle_s),
+                step.backend_changed,
+            )
+        )
     return {
         "conversation": task.conversation,
         "session_id": task.session_id,
         "route": task.route,
         "workload": task.workload,
-        "start": format_time(task.start),
-        "duration_s": _rounded(task.end - task.start),
-        "time_s": dict(zip(PARTS, [part and _rounded(part) for part in parts], strict=True)),
-        "reasoning_estimated": True in [step.reasoning_estimated for step in task.steps],
+        "start": format_time(start),
+        "duration_s": _rounded(task.end - start),
+        "time_s": _Parts(*[part and _rounded(part) for part in astuple(spent)]),
+        "reasoning_estimated": estimated,
         "cost": task.cost,
         "seen_from_start": task.seen_from_start,
         "ending": task.ending,
-        "calls": [_call(step, task.start, slopes.get(step.model or "")) for step in task.steps],
+        "calls": calls,
     }
 
 
-def _call(step: Step, task_start: float, slope: float | None) -> _Call:
-    missed = step.missed_tokens
-    return _Call(
-        step.request_id,
-        step.retry,
-        step.cache_break,
-        step.model,
-        step.outcome,
-        _rounded(step.start - task_start),
-        step.duration_s,
-        step.cost,
-        missed,
-        step.miss_cause,
-        step.missed_cost and round(step.missed_cost, 12),
-        _rounded(missed * slope) if missed and slope else (0.0 if missed == 0 else None),
-        step.diagnosis,
-        step.idle_s and _rounded(step.idle_s),
-        step.backend_changed,
-    )
-
-
-def _rounded(seconds: float) -> float:
-    """To the microsecond, at a third of the cost of `round`."""
-    return (seconds * 1e6 + 0.5) // 1 / 1e6
+def _rounded(value: float, steps: float = 1e6) -> float:
+    """To a millionth by default, at a fifth of the cost of `round`."""
+    return floor(value * steps + 0.5) / steps
