@@ -59,6 +59,7 @@ class Fingerprint(msgspec.Struct, omit_defaults=True, gc=False):
     returned: tuple[str, ...] = ()  # the random id in each of those, hashed as `issued` is
     previous: str = ""  # the response that the request names as the one it continues
     agent: str = ""  # the session's agent, or the conversation that the provider stores
+    one_conversation: bool = False  # its client gives each conversation an id of its own
     stored: bool = False  # the provider holds the earlier messages, so the request has only new ones
     has_results: bool = False  # it brings tools' results, so it is in the middle of a task
     first_attempt: bool = False  # the client says so, and another caller could send the same request

@@ -1,20 +1,25 @@
 """`tokentach run`, as typed."""
 
+import io
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from tests.support.agents import World
 from tests.support.process import TOKENTACH, clean_environment
 from tests.support.streams import chat, chat_end
 from tokentach.config.load import load_config
 from tokentach.config.sdks import BASE_URL_VARIABLES
 from tokentach.errors import UserError
 from tokentach.run.base_urls import BaseUrls
+from tokentach.run.summary import write_summary
 
 NOWHERE = {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
 AGENT = """
@@ -87,6 +92,24 @@ def test_ctrl_c_at_a_terminal_reaches_the_command_once():
     process.communicate()
     os.close(keyboard), os.close(terminal)
     assert process.returncode == 1
+
+
+def test_the_command_keeps_its_limit_on_open_files():
+    limits = (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    process = start(
+        "import resource; print(resource.getrlimit(resource.RLIMIT_NOFILE))",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits),
+    )
+    assert process.communicate()[0] == f"{limits}\n"
+
+
+def test_embeddings_are_calls_and_no_tasks():
+    answer, shown = World().agent("a").answer().record, io.StringIO()
+    write_summary(
+        [replace(answer, operation="embeddings", fingerprint=None, output_tokens=None), answer], shown
+    )
+    assert "1 task in 1 conversation, with 1 call.\n" in shown.getvalue()
+    assert shown.getvalue().splitlines()[2].split()[-3:-1] == ["10,000", "9"]
 
 
 def test_a_missing_command_exits_as_in_a_shell():

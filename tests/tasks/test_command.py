@@ -72,6 +72,10 @@ def test_no_miss_is_claimed_only_where_the_provider_gives_counts(tmp_path):
     records = day_of_tasks(clock=False)
     assert "No call missed the prompt cache" in " ".join(run_tasks(written(records, tmp_path / "a")).split())
 
+    for record in records[3:]:
+        record.cached_input_tokens = None
+    assert "cover 2 of 104 follow-up calls" in " ".join(run_tasks(written(records, tmp_path / "c")).split())
+
     for record in records:
         record.cached_input_tokens = None
     assert "reports no cache counts" in " ".join(run_tasks(written(records, tmp_path / "b")).split())
@@ -99,6 +103,18 @@ def test_a_task_cut_by_since_or_by_a_failure_is_in_no_percentile(tmp_path):
     shown = run_tasks(written(world.records, tmp_path / "log"), "--since", "2026-03-02T09:00:01")
 
     assert "No task was seen from its start to its answer, out of 2." in shown
+
+
+@pytest.mark.parametrize(("answered", "log_goes_on_s", "whole"), [(2, 0, 2), (2, 3_600, 4), (0, 0, 2)])
+def test_a_task_that_the_logs_end_cut_short_is_in_no_percentile(tmp_path, answered, log_goes_on_s, whole):
+    world = World()
+    world.agent("a").use_tool(), world.agent("b").use_tool()
+    world.now += log_goes_on_s
+    for number in range(answered):
+        world.agent(f"c{number}").use_tool().answer()
+    found = json.loads(run_tasks(written(world.records, tmp_path / "log"), "--format", "json"))["summary"]
+
+    assert (found["all"]["tasks"], found["partly_seen_tasks"]) == (whole, 2 + answered - whole)
 
 
 def test_a_models_name_stays_text(tmp_path):

@@ -189,7 +189,8 @@ def test_a_changed_image_is_a_break():
 
 
 @pytest.mark.parametrize(
-    ("headers", "expected"), [({"x_session_id": "s1"}, ["a0 a1 a2 a3"]), ({}, ["a0 a1", "a2 a3"])]
+    ("headers", "expected"),
+    [({"session_id": "s1", "thread_id": "t1"}, ["a0 a1 a2 a3"]), ({}, ["a0 a1", "a2 a3"])],
 )
 def test_only_a_session_id_carries_a_conversation_over_compaction(headers, expected):
     world = World()
@@ -199,6 +200,28 @@ def test_only_a_session_id_carries_a_conversation_over_compaction(headers, expec
 
     assert world.conversations() == expected
     assert world.breaks() == ({"a2": "history"} if headers else {})
+
+
+def test_any_session_id_carries_a_conversation_whose_turns_were_rewritten():
+    world = World()
+    a = world.agent("a", x_session_id="s1").use_tool().answer()
+    a.history = [world.dialect.user("What did we do?"), {"role": "assistant", "content": "A summary."}]
+    a.say("Go on.").answer()
+
+    assert (world.conversations(), world.breaks()) == (["a0 a1 a2"], {"a2": "history"})
+
+
+@each_dialect
+@pytest.mark.parametrize("examples", [0, 1])
+def test_conversations_that_share_a_session_id_stay_apart(dialect, examples):
+    world = World(dialect)
+    example = World(dialect).agent("x", "An example").answer().history * examples
+    a, b, c = (world.agent(name, f"Task {name}", helicone_session_id="batch") for name in "abc")
+    for agent in (a, b, c):
+        agent.history[:0] = example
+    a.use_tool().use_tool(), b.use_tool(), a.answer(), b.answer(), c.answer()
+
+    assert (world.conversations(), world.breaks()) == (["a0 a1 a2", "b0 b1", "c0"], {})
 
 
 def test_a_sessions_side_calls_and_sub_agents_are_conversations_of_their_own():
@@ -264,6 +287,17 @@ def test_a_first_attempt_is_no_retry_of_another_callers_failure():
     a.answer(x_stainless_retry_count="1")
 
     assert world.conversations() == ["a0 a1", "b0"]
+
+
+@pytest.mark.parametrize(("apart_s", "expected"), [(0, ["a0 r0", "b0"]), (60, ["a0", "b0 r0"])])
+def test_a_retry_repeats_the_first_of_like_failures_unless_that_was_given_up(apart_s, expected):
+    world = World()
+    world.agent("a").fail(x_stainless_retry_count="0")
+    world.now += apart_s
+    world.agent("b").fail(x_stainless_retry_count="0")
+    world.agent("r").answer(x_stainless_retry_count="1")
+
+    assert world.conversations() == expected
 
 
 def test_an_applications_own_retry_is_found_though_its_sdk_counts_from_zero():

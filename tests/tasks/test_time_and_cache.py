@@ -106,6 +106,13 @@ def test_a_miss_with_no_change_shows_the_idle_time_and_the_backend():
     assert (step.miss_cause, step.idle_s, step.backend_changed) == ("unchanged", 401, True)
 
 
+def test_another_route_is_another_backend():
+    world = World()
+    world.agent("a").use_tool(cached=0).answer(cached=0).record.route = "fallback"
+
+    assert world.steps()["a1"].backend_changed
+
+
 def test_a_retry_bears_the_miss_of_the_break_that_its_failed_call_had():
     world = World()
     agent = world.agent("a").use_tool(cached=0)

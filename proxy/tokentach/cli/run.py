@@ -17,7 +17,7 @@ from tokentach.observe.tokenizer import load_counter
 from tokentach.record import Record
 from tokentach.run.base_urls import BaseUrls
 from tokentach.run.child import exit_as, run_to_end
-from tokentach.serve.runtime import run_event_loop, settle_memory
+from tokentach.serve.runtime import descriptor_limit, run_event_loop, settle_memory
 from tokentach.serve.service import Service
 
 _FREE_PORT: Final = "127.0.0.1:0"
@@ -58,6 +58,8 @@ def run(providers: tuple[str, ...], command: tuple[str, ...], **options: Any) ->
     for note in (*urls.notes, *config.otlp.warnings):
         click.echo(f"tokentach: {note}", err=True)
 
+    max_files = descriptor_limit()
+
     async def main() -> None:
         log.setLevel(logging.WARNING)
         service = Service(urls.config, load_counter() if config.settings.tokenizer else None)
@@ -67,7 +69,7 @@ def run(providers: tuple[str, ...], command: tuple[str, ...], **options: Any) ->
         await service.start()
         proxy_url = config.traffic_url(service.address)
         try:
-            status = await run_to_end(command, urls.environment(proxy_url))
+            status = await run_to_end(command, urls.environment(proxy_url), max_files)
         except OSError as error:
             click.echo(f"tokentach: cannot run {command[0]}: {error.strerror}", err=True)
             exit_as(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE)

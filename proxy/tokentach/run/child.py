@@ -4,15 +4,15 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Final, NoReturn
 
-_FORWARDED: Final = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_FORWARDED: Final = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _FROM_KEYBOARD: Final = ("SIGINT", "SIGQUIT")
 
 
-async def run_to_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+async def run_to_end(command: Sequence[str], environment: Mapping[str, str], max_files: int | None) -> int:
     """The exit status, or minus the signal that ended it. Raises OSError if it cannot be started."""
     process: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -30,7 +30,8 @@ async def run_to_end(command: Sequence[str], environment: Mapping[str, str]) -> 
         signal.signal(number, forward)
     try:
         # Descriptors that the shell gave us are the command's. Our own are not inheritable.
-        process = subprocess.Popen(command, env=environment, close_fds=False)
+        with _file_limit(max_files):
+            process = subprocess.Popen(command, env=environment, close_fds=False)
         for number in early:
             process.send_signal(number)
         return await asyncio.to_thread(process.wait)
@@ -50,6 +51,22 @@ def exit_as(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     os._exit(status if status >= 0 else 128 - status)  # an exporter's thread must not keep us waiting
+
+
+@contextmanager
+def _file_limit(limit: int | None) -> Iterator[None]:
+    """The proxy has raised its own. That could break a command, as `select` fails past 1,024."""
+    if limit is None:
+        yield
+        return
+    import resource
+
+    ours = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, ours[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, ours)
 
 
 def _has_the_keyboard() -> bool:

@@ -7,7 +7,7 @@ from typing import IO, Final
 import numpy as np
 from rich.table import Table
 
-from tokentach.record import Record
+from tokentach.record import GENERATION_OPERATIONS, Record
 from tokentach.report import words
 from tokentach.report.render.text import console_for, plain
 from tokentach.report.tasks import sentences
@@ -31,7 +31,7 @@ def write_summary(calls: Sequence[Record], file: IO[str]) -> None:
         table.add_row(*map(plain, (name, *_figures(own))))
 
     totals = Totals()
-    for task in link(map(Call.of, calls)):
+    for task in link(Call.of(call) for call in calls if call.operation in GENERATION_OPERATIONS):
         totals.add(task)
     summary = totals.summary()
     with console_for(file) as console:
@@ -60,7 +60,13 @@ def _figures(calls: Sequence[Record]) -> tuple[str, ...]:
         else _UNKNOWN,
         words.seconds(float(np.median(durations))) if durations else _UNKNOWN,
         _total([(call.input_tokens, call.input_estimated) for call in answered]),
-        _total([(call.output_tokens, call.output_estimated) for call in answered]),
+        _total(
+            [
+                (call.output_tokens, call.output_estimated)
+                for call in answered
+                if call.operation != "embeddings"
+            ]
+        ),
         words.number(sum(costs)) + unpriced if costs else _UNKNOWN,
     )
 

@@ -100,15 +100,19 @@ class Candidates:
         return _only(each for each, last in matches if _follows(sent, last) and not _has_other_id(sent, last))
 
     def _by_session(self, sent: Fingerprint, start: float) -> Conversation | None:
-        """Nothing of the history is left, as after compaction. Two opening calls are two conversations."""
+        """Nothing of the history is left, as after compaction."""
         found = self._by_agent.get(sent.agent)
         if not (found and found.answered and found.end <= start + _OVERLAP_S):
             return None
         last = found.answered.fingerprint
-        if sent.stored or last.stored:
+        if sent.stored or (last.stored and sent.one_conversation):
             return found
-        starts_over = not sent.turns and sent.opening == last.opening
-        return None if starts_over or _has_same_turns(sent, last) else found
+        if sent.one_conversation:
+            is_another = not sent.turns and sent.opening == last.opening
+        else:  # the session may hold many conversations, so a call that could start one does
+            could_open = sent.turns <= (last.turns if sent.opening == last.opening else 0)
+            is_another = could_open or _has_other_id(sent, found.answered)
+        return None if is_another or _has_same_turns(sent, last) else found
 
     def _matches(self, key: str, session_id: str | None, start: float) -> Iterator[_Match]:
         """Latest first: of those that are alike, an old one has most likely been given up."""

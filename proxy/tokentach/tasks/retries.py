@@ -6,6 +6,7 @@ from typing import Final, Generic, TypeVar
 _T = TypeVar("_T")
 
 _LONGEST_BACKOFF_S: Final = 120
+_BACKOFFS_DIFFER_S: Final = 10
 _REMEMBERED_S: Final = 600  # the proxy learns of a retry only when it ends
 # A client that gives up sends its retry at once, and we may see that just before the old connection closes.
 _CLOSE_SEEN_LATE_S: Final = 0.1
@@ -56,9 +57,13 @@ class Retries(Generic[_T]):
         answers = self._answers.get(request, 0) + self._older_answers.get(request, 0)
         if not marked and (first_attempt or answers >= _STOCK_AFTER_ANSWERS):
             return None
-        for alike in (self._older_failures.get(request, []), self._failures.get(request, [])):
+        lists = (self._older_failures.get(request, []), self._failures.get(request, []))
+        waits = [start - at for alike in lists for at, _ in alike if at <= start]
+        # Callers retry in the order that they failed, but a failure long before the latest was given up.
+        longest = min(min(waits, default=0) + _BACKOFFS_DIFFER_S, _LONGEST_BACKOFF_S)
+        for alike in lists:
             for index, (earliest_retry, value) in enumerate(alike):
-                if 0 <= start - earliest_retry <= _LONGEST_BACKOFF_S:
+                if 0 <= start - earliest_retry <= longest:
                     del alike[index]
                     return value
         return None

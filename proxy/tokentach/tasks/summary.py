@@ -12,11 +12,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
+from tokentach.tasks.linker import UNFINISHED_FOR_S
 from tokentach.tasks.task import PARTS, Part, Step, Task
 
 Floats = NDArray[np.float64]
 
-COLUMNS: Final = ("start", "duration_s", "calls", "cost", "missed_tokens", *PARTS)
+COLUMNS: Final = ("start", "duration_s", "calls", "cost", "unfinished", *PARTS)
 
 _SLOWEST_KEPT: Final = 10
 _FEWEST_FOR_SLOPE: Final = 5  # small prompts, and as many large ones
@@ -116,13 +117,14 @@ class Totals:
         self._conversations = array("q")
         self._misses: defaultdict[str, _MissTotals] = defaultdict(_MissTotals)
         self._waits: defaultdict[str | None, array[float]] = defaultdict(lambda: array("d"))
-        self._calls = self._answered = self._retries = self._failed = self._partly_seen = 0
+        self._calls = self._answered = self._retries = self._failed = 0
         self._input_tokens = self._with_cache_counts = 0
         self._cost: float | None = None
         self._reasoning_estimated = False
+        self._end = -math.inf
 
     def add(self, task: Task) -> None:
-        answered = input_tokens = with_cache_counts = missed = 0
+        answered = input_tokens = with_cache_counts = 0
         for step in task.steps:
             if step.retry:
                 self._retries += 1
@@ -139,7 +141,6 @@ class Totals:
                     waits.append(step.first_token_s)
             if step.missed_tokens is not None:
                 with_cache_counts += 1
-                missed += step.missed_tokens
             if step.missed_tokens or step.cache_break:
                 self._misses[step.miss_cause or step.cache_break or "unknown"].add(step)
         self._calls += len(task.steps)
@@ -149,15 +150,15 @@ class Totals:
         self._conversations.append(hash(task.conversation))
         duration, cost = task.end - task.start, task.cost
         known = [step.cost for step in task.steps if step.cost is not None] if cost is None else [cost]
+        if task.end > self._end:
+            self._end = task.end
         if known:
             self._cost = sum(known, self._cost or 0)
         if task.is_measured:
             row = [task.start, duration, len(task.steps), math.nan if cost is None else cost]
-            self._rows.fromlist([*row, missed if with_cache_counts else math.nan, *astuple(task.time_s)])
+            self._rows.fromlist([*row, task.ending == "tools", *astuple(task.time_s)])
         elif task.ending == "failure":
             self._failed += 1
-        else:
-            self._partly_seen += 1
         if len(self._slowest) < _SLOWEST_KEPT:
             heapq.heappush(self._slowest, (duration, len(self._conversations), task))
         elif duration > self._slowest[0][0]:
@@ -168,8 +169,10 @@ class Totals:
         return [task for _, _, task in sorted(self._slowest, reverse=True)]
 
     def columns(self) -> dict[str, Floats]:
-        """By the names in `COLUMNS`, a value for each measured task. NaN is unknown. Add no more tasks."""
-        return dict(zip(COLUMNS, np.frombuffer(self._rows).reshape(-1, len(COLUMNS)).T, strict=True))
+        """By the names in `COLUMNS`, a value for each whole task. NaN is unknown."""
+        columns = dict(zip(COLUMNS, np.frombuffer(self._rows).reshape(-1, len(COLUMNS)).T, strict=True))
+        whole = are_whole(columns["start"] + columns["duration_s"], columns["unfinished"], self._end)
+        return {name: column[whole] for name, column in columns.items()}
 
     def summary(self) -> Summary:
         columns = self.columns()
@@ -183,7 +186,7 @@ class Totals:
             answered_calls=self._answered,
             retries=self._retries,
             failed_tasks=self._failed,
-            partly_seen_tasks=self._partly_seen,
+            partly_seen_tasks=len(self._conversations) - self._failed - len(columns["start"]),
             input_tokens=self._input_tokens,
             cost=self._cost,
             reasoning_estimated=self._reasoning_estimated,
@@ -193,6 +196,12 @@ class Totals:
             cache=sorted(cache, key=lambda misses: (-(misses.tokens or 0), -misses.calls, misses.cause)),
             seconds_per_uncached_token=slopes,
         )
+
+
+def are_whole(end: Floats, unfinished: Floats, log_end: float) -> NDArray[np.bool_]:
+    """A task whose last reply asked for tools may have been running still when the log ended."""
+    answers_through_a_tool = unfinished.sum() > len(unfinished) / 2
+    return np.asarray((unfinished == 0) | (end < log_end - UNFINISHED_FOR_S) | answers_through_a_tool)
 
 
 def figures(columns: dict[str, Floats], chosen: NDArray[np.bool_]) -> Figures | None:

@@ -65,6 +65,7 @@ def identify(record: Record, sent: Sent, caller: Caller, facts: Facts, answer_di
         made.request = _hash([made.request, named])
         # A session's side calls and sub-agents share its id, but not its tools and system prompt.
         made.agent = made.agent or _hash([named, made.tools, made.system, made.preamble])
+        made.one_conversation = caller.names_conversation
     made.first_attempt = caller.counts_attempts and not (record.retry or made.previous or made.returned)
     if record.outcome != "ok":
         return

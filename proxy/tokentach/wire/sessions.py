@@ -26,6 +26,17 @@ _SESSION_HEADERS: Final = (
     "helicone-session-id",
 )
 _AGENT_HEADERS: Final = ("x-claude-code-agent-id", "thread-id", "thread_id")
+# Any other session id is the caller's choice, and may cover a user's visit or a whole batch.
+_CONVERSATION_HEADERS: Final = (
+    *_AGENT_HEADERS,
+    *(
+        "x-claude-code-session-id",
+        "x-opencode-session-id",
+        "x-opencode-session",
+        "x-task-id",
+        "x-roo-task-id",
+    ),
+)
 _IN_BAGGAGE: Final = re.compile(r"(?:^|,)\s*(?:gen_ai\.conversation|session)\.id\s*=\s*([^,;\s]+)")
 # Claude Code's `metadata.user_id` also names a device and an account, and other clients' names a person.
 _IN_USER_ID: Final = re.compile(r'(?:"session_id"\s*:\s*"|_account_[\w-]*_session_)([\w-]+)', re.ASCII)
@@ -38,6 +49,7 @@ class Caller(NamedTuple):
     session_id: str | None = None
     agent_id: str | None = None
     counts_attempts: bool = False  # the client would mark a retry
+    names_conversation: bool = False
 
 
 def read_caller(headers: Mapping[str, str]) -> Caller:
@@ -49,6 +61,7 @@ def read_caller(headers: Mapping[str, str]) -> Caller:
         _usable(session_id),
         _usable(next(filter(None, map(headers.get, _AGENT_HEADERS)), None)),
         "x-stainless-retry-count" in headers or "amz-sdk-request" in headers,
+        bool(session_id) and any(map(headers.get, _CONVERSATION_HEADERS)),
     )
 
 

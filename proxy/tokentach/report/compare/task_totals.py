@@ -13,7 +13,8 @@ from tokentach.records.table import Floats, Ints, Requests
 from tokentach.report.options import Options
 from tokentach.report.tasks.build import is_chosen
 from tokentach.tasks.call import Call
-from tokentach.tasks.linker import UNFINISHED_FOR_S, Linker
+from tokentach.tasks.linker import Linker
+from tokentach.tasks.summary import are_whole
 from tokentach.tasks.task import PARTS, Task
 from tokentach.tasks.timing import segments_by_call
 
@@ -87,9 +88,7 @@ def _whole(rows: Floats, log_end: float) -> Floats:
     start, duration, unfinished = (
         rows[:, COLUMNS.index(name)] for name in ("start", "duration", "unfinished")
     )
-    if unfinished.mean() > 0.5:  # this agent gives its answer through a tool
-        return rows
-    return np.asarray(rows[(unfinished == 0) | (start + duration < log_end - UNFINISHED_FOR_S)])
+    return np.asarray(rows[are_whole(start + duration, unfinished, log_end)])
 
 
 def _row(task: Task, reasoning_tokens: list[int]) -> list[float]:

@@ -28,6 +28,7 @@ METHOD: Final = (
     "time between its calls, the application's own included. A tilde marks an estimate."
 )
 
+_NO_COUNTS: Final = "the provider reports no cache counts that can be compared"
 _SMALLEST_NAMED_SHARE: Final = 0.05
 _ADVICE: Final = {
     "model": "Each model has its own cache, so keep a conversation on one.",
@@ -68,19 +69,18 @@ def part_share(part: Part, share: float, summary: Summary) -> str:
 
 def _about_cache(summary: Summary) -> str:
     if not summary.cache:
-        if summary.calls_with_cache_counts:
-            return "No call missed the prompt cache."
-        return (
-            "The provider reports no cache counts." if summary.answered_calls > summary.conversations else ""
-        )
+        continuing, counted = summary.answered_calls - summary.conversations, summary.calls_with_cache_counts
+        if not counted:
+            return f"Misses are unknown, as {_NO_COUNTS}." if continuing > 0 else ""
+        if counted < continuing:
+            return f"Cache counts cover {counted:,} of {continuing:,} follow-up calls, and show no miss."
+        return "No call missed the prompt cache."
     worst = summary.cache[0]
     subject = CAUSE_NAMES[worst.cause]
     if not worst.tokens:
         share = words.share(worst.calls / summary.answered_calls)
         often = f"{subject} breaks the cached prefix on {share} of calls"
-        return f"{often}, but " + (
-            "no tokens were missed." if worst.tokens == 0 else "the provider reports no cache counts."
-        )
+        return f"{often}, but " + ("no tokens were missed." if worst.tokens == 0 else f"{_NO_COUNTS}.")
     if worst.cost and summary.cost:
         price = f"{words.share(worst.cost / summary.cost)} of spend"
     else:
