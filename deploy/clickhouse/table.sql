@@ -256,7 +256,7 @@ SELECT
     parsed.session_id AS session_id,
     parsed.fingerprint AS fingerprint
 FROM otel_logs
-WHERE position(Body, '"v"') > 0 AND v > 0 AND toYear(time) > 1970
+WHERE multiSearchAny(Body, ['"request_model"', '"ttft_s"']) AND v > 0 AND toYear(time) > 1970
     AND (route IS NOT NULL OR outcome IS NOT NULL OR request_model IS NOT NULL OR ttft_s IS NOT NULL OR duration_s IS NOT NULL);
 
 -- The view sees only new logs. This copies the records that the table still lacks.
@@ -422,7 +422,7 @@ SELECT
     parsed.session_id AS session_id,
     parsed.fingerprint AS fingerprint
 FROM otel_logs
-WHERE position(Body, '"v"') > 0 AND v > 0 AND toYear(time) > 1970
+WHERE multiSearchAny(Body, ['"request_model"', '"ttft_s"']) AND v > 0 AND toYear(time) > 1970
     AND (route IS NOT NULL OR outcome IS NOT NULL OR request_model IS NOT NULL OR ttft_s IS NOT NULL OR duration_s IS NOT NULL)
 )
 WHERE cityHash64(time, ifNull(instance, ''), ifNull(request_id, ''), ifNull(response_id, ''), ifNull(duration_s, 0), ifNull(ttft_s, 0))

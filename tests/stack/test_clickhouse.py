@@ -35,6 +35,9 @@ OTHER_SERVICES = [
     '{"v": 4, "ts": 1772409600, "msg": "from klog"}',
     '{"v": 0, "time": "2026-03-02T00:10:00Z", "msg": "from Bunyan"}',
     '{"v": 1, "time": "never", "route": [], "ttft_s": "x"',
+    '{"v": 1, "time": 1772410200000, "level": 30, "route": "/users", "msg": "from pino"}',
+    '{"v": 1, "time": "2026-03-02T00:10:00Z", "route": "/cart", "duration_s": 0.2}',
+    '{"v": 3, "time": "2026-03-02T00:10:00Z", "outcome": "paid"}',
 ]
 LIMIT = ("--max-records", "4000", "--window", "1h")
 both_tables = pytest.mark.parametrize("table", ["otel_logs", "tokentach_requests"])
@@ -156,6 +159,38 @@ def test_a_batch_that_the_collector_sent_twice_counts_once(server):
     assert from_clickhouse(url)["input"]["duplicates"] == 512
 
 
+def test_repeats_do_not_take_a_table_above_the_limit(server):
+    """As when records arrive both as OTLP logs and from the pods' standard output."""
+    twice = RECORDS[:1_000] * 2
+    ours = from_clickhouse(fill(server, "both_ways", as_logs(twice)), "--max-records=1500")
+    assert (ours["input"]["sample"], ours["input"]["duplicates"]) == (None, 1_000)
+    assert results(ours) == results(from_file(twice))
+
+
+def test_a_quiet_night_is_no_missing_log_but_the_start_of_the_table_is(server):
+    url = fill(server, "nights", as_logs(hour_of(12, 60) + hour_of(36, 60) + hour_of(60, 60)))
+    for table in ("otel_logs", "tokentach_requests"):
+        day = from_clickhouse(f"{url}/{table}", "--since=2026-03-03", "--until=2026-03-04")
+        assert day["input"]["caveats"] == []
+        week = from_clickhouse(f"{url}/{table}", "--since=2026-02-25", "--until=2026-03-04")
+        assert "under 22% of the period" in week["input"]["caveats"][0]
+
+
+def test_the_table_of_an_older_collector_is_read_by_its_own_key(server):
+    server.in_database(
+        "older",
+        "CREATE TABLE otel_logs (Timestamp DateTime64(9), ServiceName String, Body String, "
+        "TimestampTime DateTime DEFAULT toDateTime(Timestamp)) ENGINE = MergeTree "
+        "PARTITION BY toDate(TimestampTime) ORDER BY (ServiceName, TimestampTime, Timestamp)",
+    )
+    server.insert_logs("older", as_logs(RECORDS[:600]))
+    server.sql("SET force_index_by_date = 1")  # refuses a query that would read every day
+    try:
+        assert results(from_clickhouse(f"{server.url}/older")) == results(from_file(RECORDS[:600]))
+    finally:
+        server.sql("SET force_index_by_date = 0")
+
+
 def test_every_field_comes_back_from_either_table(server):
     records = [full_record(number) for number in range(4)]
     url = fill(server, "fields", [(START + 9, as_line(each)) for each in records])
@@ -232,6 +267,7 @@ def test_a_wrong_table_or_period_is_explained(server):
     assert f"It has {server.url}/" in failure(f"{server.url}/absent")
     assert "is neither the Collector's table" in failure(f"{server.url}/system/numbers")
     assert "between --since and --until" in failure(f"{server.url}/otel", "--since", "2026-04-01")
+    assert "not valid UTF-8" in failure(f"{server.url}/otel", "--workload", "\udcff")
     assert "Upgrade tokentach" in failure(fill(server, "newer", as_logs(hour_of(0, 2, v=2))))
 
 

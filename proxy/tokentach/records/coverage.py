@@ -19,17 +19,27 @@ def check_coverage(found: Input, selection: Selection, first: float, last: float
             f"The log has {found.records:,} record{'s' * (found.records != 1)}, but no chat or completion "
             "request. Embeddings and other calls generate no tokens, so they are left out."
         )
-    covers = f"The log covers {selection.period(first, last)} ({selection.timezone})"
     if not inside:
-        raise UserError(f"No requests lie between --since and --until. {covers}.")
-    if selection.since == -math.inf:
-        return
-    ends = selection.up_to_now or selection.until < math.inf
-    until = max(min(selection.until, time.time()), min(selection.until, last)) if ends else last
-    asked, covered = until - selection.since, min(last, until) - max(first, selection.since)
-    if asked - covered > max(_NOTABLE_SHARE * asked, _CHANCE_GAPS * covered / inside):
+        raise UserError(f"No requests lie between --since and --until. {_covers(selection, first, last)}.")
+    if (share := short_share(selection, first, last, inside)) is not None:
+        covers = _covers(selection, max(first, selection.since), min(last, selection.until))
         found.add_caveat(
-            f"{covers}, which is under {covered * 100 // asked + 1:.0f}% of the period that --since "
+            f"{covers}, which is under {share * 100 // 1 + 1:.0f}% of the period that --since "
             "asks for. If there was traffic in the rest, it is missing here: `kubectl logs` keeps only each "
-            "pod's last few thousand records, and log stores limit their exports."
+            "pod's last few thousand records, and log stores expire records and limit their exports."
         )
+
+
+def short_share(selection: Selection, first: float, last: float, inside: int) -> float | None:
+    """The share of the period that the log covers, or None if that is about all of it."""
+    if selection.since == -math.inf:
+        return None
+    ends = selection.up_to_now or selection.until < math.inf
+    until = min(selection.until, max(time.time(), last)) if ends else last
+    asked, covered = until - selection.since, min(last, until) - max(first, selection.since)
+    is_short = asked - covered > max(_NOTABLE_SHARE * asked, _CHANCE_GAPS * covered / max(inside, 1))
+    return covered / asked if is_short else None
+
+
+def _covers(selection: Selection, first: float, last: float) -> str:
+    return f"The log covers {selection.period(first, last)} ({selection.timezone})"

@@ -103,10 +103,11 @@ class Reduction:
         self._kept.append(kept.columns, kept.kind, kept.kinds)
         self._thin_at = len(kept) + size
 
-    def finish(self) -> Log:
+    def finish(self, extent: tuple[float, float] | None = None) -> Log:
+        """`extent` is the period that the source covers, if only a part of the source was read."""
         requests = self.take()
         inside = self._strata.generating or requests.count(requests.where(lambda kind: kind.generates))
-        check_coverage(self.found, self._selection, self._first, self._last, inside)
+        check_coverage(self.found, self._selection, *(extent or (self._first, self._last)), inside)
         if not self._sampling:
             del requests.columns["draw"]
             return whole_log(requests, self.found, conversations=self._conversations)

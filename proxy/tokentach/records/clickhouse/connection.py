@@ -87,6 +87,8 @@ def connected(address: Address) -> Iterator[Connection]:
         raise UserError(f"The connection to {where} broke: {_detail(str(error))}") from None
     except ClickHouseError as error:
         raise UserError(f"{where} refused a query: {_detail(str(error))}") from None
+    except UnicodeEncodeError:
+        raise UserError("A name in --clickhouse, --by or --workload is not valid UTF-8.") from None
 
 
 def _password() -> str:

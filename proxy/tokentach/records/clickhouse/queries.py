@@ -11,10 +11,12 @@ from tokentach.records.identifiers import CHAINED_DIALECT, SLICE_S
 from tokentach.records.selection import Selection
 
 _TABLE: Final = "{database:Identifier}.{table:Identifier}"
-_LAST_SECOND: Final = 9e9  # about the latest that the engine's times can hold
+_LAST_SECOND: Final = 4e9  # about the latest that all of the engine's types of time can hold
 # An OTLP log's timestamp is the request's end, and `time` is its start.
 _LONGEST_REQUEST_S: Final = 86_400
 _CLOCK_ERROR_S: Final = 600
+# Older Collectors' tables are sorted and partitioned by the second. Without it, every query reads every day.
+_LOG_TIMES: Final = ("Timestamp", "TimestampTime")
 
 _GENERATES: Final = f"(ifNull(operation, 'chat') IN {GENERATION_OPERATIONS})"
 _FIRST_ATTEMPT: Final = f"{_GENERATES} AND NOT (ifNull(retry, false) OR ifNull(unmarked_retry, false))"
@@ -38,12 +40,10 @@ class Queries:
 
     def __init__(self, database: str, table: str, columns: Collection[str], selection: Selection) -> None:
         self._columns = columns
-        since, until = (min(max(each, 0), _LAST_SECOND) for each in (selection.since, selection.until))
         self.parameters: dict[str, Any] = {
             "database": database,
             "table": table,
-            "since": math.floor(since * 1000),
-            "until": math.ceil(until * 1000),
+            **period_parameters(selection.since, selection.until),
             "workloads": list(selection.workloads),
             "period": selection.period_seconds,
         }
@@ -62,10 +62,11 @@ class Queries:
         text = f"{what} {where} {IDENTITY * distinct}"
         names = [name for name in FIELDS if name in text]
         if "Body" in self._columns:
-            records = (
-                f"{from_bodies(_TABLE, names, 'Body')} "
-                f"AND Timestamp >= {_moment('since', -_CLOCK_ERROR_S)} "
-                f"AND Timestamp < {_moment('until', _LONGEST_REQUEST_S)}"
+            earliest, latest = _moment("since", -_CLOCK_ERROR_S), _moment("until", _LONGEST_REQUEST_S)
+            records = from_bodies(_TABLE, names, "Body") + "".join(
+                f" AND {name} >= {earliest} AND {name} < {latest}"
+                for name in _LOG_TIMES
+                if name in self._columns
             )
         else:
             absent = "defaultValueOfTypeName('{}') AS {}".format
@@ -97,6 +98,9 @@ class Queries:
         what = ", ".join((_MODEL_KEY, _SECOND, *(f"toFloat64(ifNull({each}, 0))" for each in sums)))
         return f"{self._select(what, _FIRST_ATTEMPT, distinct=distinct)} GROUP BY 1, 2"
 
+    def any_record(self) -> str:
+        return f"{self._select('v', 'true')} LIMIT 1"
+
     def all_lines(self) -> str:
         return self._lines("true")
 
@@ -125,6 +129,11 @@ class Queries:
                 f"{nested}substring(formatRowNoNewline('JSONEachRow', {plain}), 2))"
             )
         return self._select(line, where)
+
+
+def period_parameters(since: float, until: float) -> dict[str, int]:
+    since, until = (min(max(each, 0), _LAST_SECOND) for each in (since, until))
+    return {"since": math.floor(since * 1000), "until": math.ceil(until * 1000)}
 
 
 def _moment(parameter: str, later_s: int = 0) -> str:

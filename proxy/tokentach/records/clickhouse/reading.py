@@ -16,9 +16,9 @@ from tokentach.records.account import Input
 from tokentach.records.bins import BIN, Load
 from tokentach.records.clickhouse.address import Address
 from tokentach.records.clickhouse.connection import Connection, connected
-from tokentach.records.clickhouse.queries import Queries
+from tokentach.records.clickhouse.queries import Queries, period_parameters
 from tokentach.records.clickhouse.schema import STOCK_TABLE, TYPED_TABLE
-from tokentach.records.coverage import check_coverage
+from tokentach.records.coverage import check_coverage, short_share
 from tokentach.records.log import Log, sampled_log
 from tokentach.records.reading import account_for
 from tokentach.records.reduction import Reduction
@@ -30,6 +30,7 @@ from tokentach.records.text_safety import printable
 
 _KEYED_BIN: Final = np.dtype([("key", "<u8"), ("bin", BIN)])
 _BINS_AT_ONCE: Final = 100_000
+_LONGEST_QUIET_S: Final = 7 * 86_400  # looking further could read all of a large `otel_logs`
 _TABLES: Final = (
     "SELECT database, table AS name, database = currentDatabase() AS is_default, "
     "groupArray(c.name) AS columns FROM system.columns AS c WHERE has({names:Array(String)}, table) "
@@ -57,6 +58,10 @@ class _Count(msgspec.Struct):
     version: int
     first: float
     last: float
+
+
+def _total(counts: list[_Count]) -> int:
+    return sum(each.records for each in counts)
 
 
 def read_table(address: Address, selection: Selection, *, conversations: bool) -> Log:
@@ -102,22 +107,23 @@ class _Reader:
         self._connection, self._selection = connection, selection
         self._name = f"{connection.address.server}/{table.database}/{table.name}"
         self._queries = Queries(table.database, table.name, table.columns, selection)
-        self._found = Input(sources=[self._name])
 
     def read(self, *, conversations: bool) -> Log:
         counts = self._counts(distinct=False)
         # Records go on arriving, and every query must see the same period.
         self._queries.parameters["until"] = round(max(each.last for each in counts) * 1000) + 1
-        if (records := sum(each.records for each in counts)) > self._selection.max_records:
-            return self._sampled(counts, conversations)
-        reduction = self._reduction(self._found, conversations)
-        self._feed(reduction, self._queries.all_lines(), at_least=records)
-        return reduction.finish()
+        is_long = _total(counts) > self._selection.max_records
+        return self._sampled(counts, conversations) if is_long else self._whole(counts, conversations)
 
-    def _reduction(self, found: Input, conversations: bool) -> Reduction:
-        return Reduction(
-            replace(self._selection, max_records=sys.maxsize), found, conversations=conversations
-        )
+    def _whole(self, counts: list[_Count], conversations: bool) -> Log:
+        reduction = self._reduction(conversations)
+        self._feed(reduction, self._queries.all_lines(), at_least=_total(counts))
+        return reduction.finish(self._extent(counts))
+
+    def _reduction(self, conversations: bool) -> Reduction:
+        """One that keeps all it is given, since the engine has done any sampling."""
+        everything = replace(self._selection, max_records=sys.maxsize)
+        return Reduction(everything, Input(sources=[self._name]), conversations=conversations)
 
     def _counts(self, *, distinct: bool) -> list[_Count]:
         counts = self._connection.rows(
@@ -136,6 +142,22 @@ class _Reader:
             )
         return counts
 
+    def _extent(self, counts: list[_Count]) -> tuple[float, float]:
+        """What the table covers of the period. A quiet start or end is covered if records lie beyond it."""
+        first, last = min(each.first for each in counts), max(each.last for each in counts)
+        since, until = self._selection.since, self._selection.until
+        inside = sum(each.records for each in counts if each.generates)
+        if short_share(self._selection, first, last, inside) is None:
+            return first, last
+        return (
+            since if self._has_records(since - _LONGEST_QUIET_S, since) else first,
+            until if self._has_records(until, until + _LONGEST_QUIET_S) else last,
+        )
+
+    def _has_records(self, since: float, until: float) -> bool:
+        parameters = self._queries.parameters | period_parameters(since, until)
+        return bool(self._connection.rows(self._queries.any_record(), parameters, dict))
+
     def _feed(self, reduction: Reduction, query: str, at_least: float = 0, **more: float) -> None:
         collector, end = reduction.collector, b""
         chunks = self._connection.chunks(query, self._queries.parameters | more, "TabSeparatedRaw")
@@ -148,26 +170,27 @@ class _Reader:
         account_for(self._name, collector, reduction.found)
 
     def _sampled(self, counts: list[_Count], conversations: bool) -> Log:
-        found, reduction = self._found, self._reduction(self._found, conversations=False)
+        reduction = self._reduction(conversations=False)
         size, sizes = self._selection.sample_size, [each.records for each in counts]
         quota = quota_for(sizes, size)
         expected = sum(min(each, quota) for each in sizes)
         self._feed(
             reduction, self._queries.lines_of_each_hour(), expected - 6 * math.sqrt(expected), quota=quota
         )
-        sample, stored = reduction.take(), sum(each.records for each in counts)
+        sample, found, stored = reduction.take(), reduction.found, counts
         # The Collector sends a batch again if it missed the answer. Leaving repeats out is costly for the
         # engine, so it is done only if the sample has some.
         if distinct := bool(found.duplicates):
             counts = self._counts(distinct=True)
+            if _total(counts) <= self._selection.max_records:
+                return self._whole(stored, conversations)
         strata = Strata(self._selection)
         for each in counts:
             strata.counts[Stratum(each.values, each.named, each.generates, each.period)] += each.records
         found.records = strata.counts.total()
-        found.duplicates = max(stored - found.records, 0)
+        found.duplicates = max(_total(stored) - found.records, 0)
         found.not_generation = found.records - strata.generating
-        first, last = min(each.first for each in counts), max(each.last for each in counts)
-        check_coverage(found, self._selection, first, last, strata.generating)
+        check_coverage(found, self._selection, *self._extent(counts), strata.generating)
         # The engine drew by a hash of its own. `Requests.evenly` needs each draw to be under its threshold.
         sample.columns["draw"] = sample["draw"] / strata.weights(sample)
         whole, share = self._conversations(size / strata.counts.total()) if conversations else (None, 1)

@@ -16,7 +16,10 @@ IDENTITY: Final = (
 
 _SCALARS: Final = {str: "String", bool: "Bool", int: "Int64", float: "Float64"}
 
-# As `lines.is_record` has it. Other services' JSON lines share `otel_logs`, and some have `v` and `time` too.
+# Other services' JSON lines share `otel_logs`, and some have `v`, `time` and even `route`. The proxy always
+# writes these keys, if only with null.
+_OWN_KEYS: Final = ['"request_model"', '"ttft_s"']
+# As `lines.is_record` has it.
 _NAMES_SOMETHING: Final = ("route", "outcome", "request_model", "ttft_s", "duration_s")
 
 
@@ -57,5 +60,5 @@ def from_bodies(table: str, names: Iterable[str], more: str = "") -> str:
     return (
         f"WITH JSONExtract(Body, 'Tuple(\n    {indented(types)}\n)') AS parsed\n"
         f"SELECT\n    {indented(columns)}\nFROM {table}\n"
-        f"WHERE position(Body, '\"v\"') > 0 AND v > 0 AND toYear(time) > 1970\n    AND ({named})"
+        f"WHERE multiSearchAny(Body, {_OWN_KEYS}) AND v > 0 AND toYear(time) > 1970\n    AND ({named})"
     )
