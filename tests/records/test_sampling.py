@@ -42,6 +42,14 @@ def test_the_order_of_the_log_and_overlaps_change_nothing(report):
     assert 1_800 < once["input"]["sample"]["kept"] < 2_200
 
 
+@pytest.mark.parametrize("form", ["text", "html"])
+def test_the_listings_say_that_they_are_of_a_sample(form):
+    log = "\n".join(map(json.dumps, hour_of(0, 1_200, cost=0.01)))
+    shown = CliRunner().invoke(main, ["report", "-", "--max-records=1000", "--format", form], log).stdout
+    assert "Spend, estimated from a sample" in shown
+    assert "among those in the sample" in shown
+
+
 def test_a_period_within_the_limit_is_not_sampled(report):
     assert report(RECORDS, *LIMIT, "--until", "2026-03-02T02:00")["input"]["sample"] is None
 

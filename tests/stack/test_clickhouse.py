@@ -324,6 +324,21 @@ def test_half_a_reply_never_gives_a_report(server, fault, query, flags):
     assert "readonly=1" in paths[-1]
 
 
+def test_a_sample_of_conversations_that_ends_between_two_lines_gives_no_result(server):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def answer(request, body):
+        with direct.open(server.url + request.path, body) as response:
+            reply = response.read()
+        if b"{share:" in body and b"Raw" in body:
+            reply = reply[: reply.index(b"\n", len(reply) // 2) + 1]
+        return reply, len(reply)
+
+    with serving(answer) as url:
+        result = run("compare", "--clickhouse", f"{url}/otel", "--at=2026-03-02T03:00", *LIMIT)
+    assert (result.exit_code, result.stdout, "is incomplete" in result.stderr) == (1, "", True)
+
+
 def test_records_that_the_proxy_sent_as_otlp_logs(server, tmp_path):
     logs, reply = [], chat("Hello") + chat(" there") + chat_end(2)
 

@@ -110,6 +110,24 @@ def test_the_shortest_path_suits_whatever_prometheus_the_cluster_has(cluster, tm
     assert [each["release"] for each in labels_of(cluster, "podmonitors")] == ["mine", "mine"]
 
 
+def test_a_prometheus_that_selects_by_expressions_is_suited_too(cluster):
+    cluster.kubectl("delete", "prometheuses", "--all")
+    terms = [
+        {"key": "team", "operator": "In", "values": ["ml", "web"]},
+        {"key": "monitored", "operator": "Exists"},
+        {"key": "stage", "operator": "NotIn", "values": ["test"]},
+    ]
+    spec = {
+        "podMonitorSelector": {"matchExpressions": terms},
+        "podMonitorNamespaceSelector": {"matchLabels": {"scrape": "yes"}},
+    }
+    head = {"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus", "metadata": {"name": "picky"}}
+    cluster.kubectl("create", "-f", "-", stdin=json.dumps(head | {"spec": spec}))
+    notes = cluster.helm("install", "picky", CHART, "-n", "picky", "--create-namespace")
+    assert 'namespace picky fits its selector too: {"matchLabels":{"scrape":"yes"}}' in notes
+    assert cluster.kubectl("get", "podmonitors", "-n=picky", "-l=team=ml,monitored,!stage", "-o=name")
+
+
 def test_the_scaled_object_fits_kedas_schema(cluster):
     cluster.kubectl("create", "--dry-run=server", "-f", SCALED_OBJECT)
     misspelled = SCALED_OBJECT.read_text().replace("maxReplicaCount", "maxReplicas")

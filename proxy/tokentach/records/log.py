@@ -97,8 +97,9 @@ def sampled_log(
         f"The log has {total:,} requests, which is more than --max-records. The load and each hour's number "
         f"of requests are exact. All other figures come from a sample of {len(sample):,}, taken in every hour"
     )
-    tasks = "" if conversations is None else f", and tasks from {share * 100:.2g}% of the conversations"
-    found.add_caveat(f"{caveat}{tasks}.")
+    if conversations is not None:
+        caveat += f". Tasks, with their counts and sums, are of only {share * 100:.3g}% of the conversations"
+    found.add_caveat(f"{caveat}.")
     return Log(
         *_by_operation(sample), found, None if conversations is None else _by_operation(conversations)[0]
     )

@@ -98,7 +98,11 @@ def workload_name(workload: Workload) -> str:
 
 def _inject(original: Object, workload: Workload, defaults: Options) -> Decision:
     if present := named(workload.spec.get("initContainers"), sidecar.NAME):
-        return _upgrade(original, workload, present, defaults)
+        image = present.get("image")
+        try:
+            return _upgrade(original, workload, present, defaults)
+        except UserError as error:
+            return Decision(Result.IGNORED, (), _warnings(f"the pod keeps its sidecar, {image}: {error}"))
     if workload.spec.get("resources"):
         # The API server would refuse the pod if the sidecar did not fit into them.
         raise UserError("the pod has `resources` of its own. Raise them, and add the sidecar with `inject`.")

@@ -33,6 +33,7 @@ _CONVERSATION: Final = (
     f"multiIf(session_id IS NOT NULL, cityHash64(assumeNotNull(session_id)), dialect = '{CHAINED_DIALECT}', "
     f"cityHash64(intDiv({_SECOND}, {SLICE_S})), {_OPENING} != '', cityHash64({_OPENING}), {IDENTITY})"
 )
+_IN_CONVERSATIONS: Final = f"{_CONVERSATION} / pow(2, 64) < {{share:Float64}}"
 
 
 class Queries:
@@ -115,7 +116,10 @@ class Queries:
         )
 
     def lines_of_conversations(self) -> str:
-        return self._lines(f"{_CONVERSATION} / pow(2, 64) < {{share:Float64}}")
+        return self._lines(_IN_CONVERSATIONS)
+
+    def count_of_conversation_lines(self) -> str:
+        return self._select("toFloat64(count()) AS lines", _IN_CONVERSATIONS)
 
     def _lines(self, where: str) -> str:
         """As a request log has them, so that everything after this is the same as for files."""

@@ -158,13 +158,14 @@ class _Reader:
         parameters = self._queries.parameters | period_parameters(since, until)
         return bool(self._connection.rows(self._queries.any_record(), parameters, dict))
 
-    def _feed(self, reduction: Reduction, query: str, at_least: float = 0, **more: float) -> None:
+    def _feed(self, reduction: Reduction, query: str, at_least: float, **more: float) -> None:
         collector, end = reduction.collector, b""
         chunks = self._connection.chunks(query, self._queries.parameters | more, "TabSeparatedRaw")
         for batch in split_lines(chunks):
             collector.add(batch)
             reduction.keep_up()
             end = (end + b"".join(batch[-8:]))[-(1 << 16) :]
+        # Behind a gateway, a reply that broke off can look whole to HTTP.
         if collector.lines < at_least or end.rstrip()[-1:] not in (b"}", b""):
             raise self._connection.incomplete(end)
         account_for(self._name, collector, reduction.found)
@@ -199,7 +200,9 @@ class _Reader:
     def _conversations(self, share: float) -> tuple[Requests, float]:
         """A few keys can hold most of the calls, so the client may have to thin them further."""
         reduction = Reduction(self._selection, Input(), conversations=True)
-        self._feed(reduction, self._queries.lines_of_conversations(), share=share)
+        query, parameters = self._queries.count_of_conversation_lines(), self._queries.parameters
+        [count] = self._connection.rows(query, parameters | {"share": share}, dict[str, float])
+        self._feed(reduction, self._queries.lines_of_conversations(), count["lines"], share=share)
         return reduction.take_conversations(), share * reduction.conversation_share
 
     def _load(self, counts: list[_Count], *, distinct: bool) -> Load:

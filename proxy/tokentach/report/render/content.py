@@ -197,7 +197,7 @@ class Listing:
     text_columns: int
 
 
-def slowest_listing(group: Group, options: Options) -> Listing | None:
+def slowest_listing(group: Group, options: Options, found: Input) -> Listing | None:
     if not (requests := group.slowest_requests):
         return None
 
@@ -222,14 +222,14 @@ def slowest_listing(group: Group, options: Options) -> Listing | None:
     first = min(each.time for each in requests)
     return Listing(
         f"Slowest requests of the worst {options.window_name} ({words.day(first, options)}), "
-        f"by {_RANKINGS[group.slowest_requests_by]}",
+        f"by {_RANKINGS[group.slowest_requests_by]}{', among those in the sample' if found.sample else ''}",
         headings,
         [[cells[heading](each) for heading in headings] for each in requests],
         sum(heading in list(cells)[:5] for heading in headings),
     )
 
 
-def spend_listing(spend: Spend | None) -> Listing | None:
+def spend_listing(spend: Spend | None, found: Input) -> Listing | None:
     if spend is None:
         return None
 
@@ -244,7 +244,7 @@ def spend_listing(spend: Spend | None) -> Listing | None:
         if rest := len(costs[_MOST_COSTS:]):
             rows.append([f"{name}: {rest:,} more, in the JSON", "", "", ""])
     unpriced = spend.total.unpriced_share
-    title = "Spend" + (
+    title = ("Spend, estimated from a sample" if found.sample else "Spend") + (
         f", leaving out the {words.share(unpriced)} of requests that have no price" if unpriced else ""
     )
     return Listing(title, ["", "Cost", "Requests", "Without a price"], rows, 1)

@@ -32,8 +32,8 @@ def plain(text: str, style: str = "") -> Text:
 def write_text(report: Report, options: Options, file: IO[str]) -> None:
     with console_for(file) as console:
         for group in report.groups:
-            _print_group(console, group, options)
-        _print_listing(console, content.spend_listing(report.spend))
+            _print_group(console, group, options, report.input)
+        _print_listing(console, content.spend_listing(report.spend, report.input))
         if len(report.groups) > 1:
             console.rule(plain("Verdicts", "bold"), align="left", style="dim")
             console.print(grid((_verdict(group), group.title) for group in report.groups))
@@ -64,7 +64,7 @@ def _verdict(group: Group) -> str:
     return group.verdict + (f" ({group.caused_by})" if group.caused_by else "")
 
 
-def _print_group(console: Console, group: Group, options: Options) -> None:
+def _print_group(console: Console, group: Group, options: Options, found: Input) -> None:
     console.print(plain(group.title, "bold"))
     console.rule(style="dim")
     console.print(plain(group.summary, "bold"))
@@ -82,7 +82,7 @@ def _print_group(console: Console, group: Group, options: Options) -> None:
     points = [("" if place else title, line) for title, lines in sections for place, line in enumerate(lines)]
     console.print(grid(points, bullet="- "))
     console.print(_comparison(group, options, console.width))
-    _print_listing(console, content.slowest_listing(group, options))
+    _print_listing(console, content.slowest_listing(group, options, found))
     console.print(grid(content.conditions(group.context, options)))
     console.print()
 
