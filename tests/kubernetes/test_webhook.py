@@ -136,6 +136,8 @@ def test_a_sidecar_that_inject_added_gets_the_webhooks_image_and_keeps_its_route
 
     earlier["metadata"]["annotations"]["tokentach/cpu"] = "1"
     assert "keeps its own settings" in decide(earlier)[2]
+    earlier["metadata"]["annotations"]["tokentach/cpu"] = "much"
+    assert "keeps its sidecar, " in decide(earlier)[2]
     del earlier["metadata"]["annotations"]["tokentach/undo"]
     assert "hand-written" in decide(earlier)[2]
 

@@ -38,6 +38,7 @@ CUT = {
     "only 100 of the 30,000": lambda: insights(LINES, 30_000),
     "token for a next page": lambda: insights(LINES, nextToken="abc"),
     "next page": lambda: events(LINES, NextToken="abc"),
+    "which is missing": lambda: events([line + " " * 10_000 for line in LINES], nextForwardToken="f/1"),
     "status Running": lambda: insights(LINES, 100, status="Running"),
     "exactly 10,000": lambda: insights(ten_thousand()),
     "where Logs Insights stops": lambda: json.dumps([{"@message": each} for each in ten_thousand()]).encode(),

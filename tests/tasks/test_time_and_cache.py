@@ -33,6 +33,11 @@ def test_each_part_is_where_it_belongs():
     assert not estimated
 
 
+def test_a_stream_is_still_one_if_a_log_shipper_took_that_field():
+    call = {"stream": None, "request_stream": True, "ttft_s": 1, "first_answer_s": 1, "duration_s": 5}
+    assert split((0, call))[0] == {"first_token": 1, "writing": 4}
+
+
 def test_hidden_reasoning_is_estimated_at_the_latest_speed_and_never_exceeds_the_wait():
     hidden = {"ttft_s": 5, "first_answer_s": 5, "duration_s": 6, "reasoning": "hidden"}
     parts, estimated = split(

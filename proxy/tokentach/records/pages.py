@@ -1,5 +1,6 @@
 """Whether log stores' exports are whole. A store answers with one page, and is quiet about the rest."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +9,8 @@ from typing import Any, Final
 _TOKENS: Final = ("nextToken", "NextToken", "nextPageToken")  # AWS's, its CLI's and Google's
 # Where these stop by default, or at most. An export of just that length has almost surely hit the limit.
 _LIMITS: Final = {"Logs Insights": (10_000, 100_000), "Loki": (100, 1_000, 5_000)}
+# `get-log-events` gives its token whether or not more follow, and stops at about a megabyte.
+_NEARLY_FULL_BYTES: Final = 900_000
 _ADVICE: Final = (
     "The results are of that part alone. Export every page, or shorter periods, and give all the files."
 )
@@ -38,7 +41,9 @@ class Pages:
         statistics = document.get("statistics")
         matched = statistics.get("recordsMatched") if isinstance(statistics, dict) else None
         matched = int(matched) if isinstance(matched, int | float) and 0 <= matched < 1e15 else None
-        continues = any(document.get(token) for token in _TOKENS)
+        continues = any(document.get(token) for token in _TOKENS) or (
+            "nextForwardToken" in document and len(json.dumps(document)) > _NEARLY_FULL_BYTES
+        )
         if "results" in document and document.get("status", "Complete") != "Complete":
             self._faults[source] = f"is from a query that had not completed (status {document['status']})"
         if document.keys() & {"results", "events", "entries"}:

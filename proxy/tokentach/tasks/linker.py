@@ -69,7 +69,8 @@ class Linker:
             call.retry or repeated is not None,
             call.cache_miss_reason,
         )
-        if call.stream or (call.request_stream and call.outcome != "ok"):
+        # A log shipper may have overwritten `stream`, and then the request's word must do.
+        if call.stream or (call.request_stream and (call.stream is None or call.outcome != "ok")):
             # A short tool call comes in one burst and has no speed, so the model's latest stands in.
             if call.output_tps:
                 self._speeds[call.request_model] = call.output_tps
