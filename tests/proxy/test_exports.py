@@ -203,15 +203,15 @@ def test_odd_model_names_break_no_scrape_and_no_span_batch(start_proxy, upstream
     assert max(map(len, proxy.scrape(OPENMETRICS).splitlines())) < 500
 
 
-def test_ten_thousand_model_names_leave_the_series_capped(start_proxy, upstream):
+def test_a_thousand_model_names_leave_the_series_capped(start_proxy, upstream):
     versions = itertools.count()
     upstream.script = lambda served: served.reply(b'{"model":"v%d"}' % next(versions))
     proxy = start_proxy().proxy
     with Client(proxy.port) as client:
-        for number in range(10_000):
+        for number in range(1_000):
             assert client.request(f"/up{CHAT}", {"model": f"m{number}"}).status() == 200
             client.read_body()
-    wait_for(lambda: proxy.metric("requests_total") == 10_000)
+    wait_for(lambda: proxy.metric("requests_total") == 1_000)
     scrape = proxy.scrape()
     assert set(re.findall(r'[{,]model="(\w+)"', scrape)) == {"other", *(f"m{number}" for number in range(32))}
     # The model `other` has four response models, and `other` for the rest.

@@ -139,11 +139,14 @@ def test_a_pause_at_the_end_is_neither_a_slow_speed_nor_a_stall(caller, upstream
 
 def test_a_pause_is_charged_to_the_requests_that_met_it_and_no_others(caller, upstream):
     upstream.script = lambda served: served.stream([chat("a"), chat_end(1)])
-    with caller.proxy.paused():
-        client = caller.start()
-        time.sleep(PAUSE_S)
-    with client:
+    with Client(caller.proxy.port) as client:
+        # On a connection that has yet to be accepted, the request's clock may start well after the pause.
+        assert client.request("/up/x").status() == 200 and client.read_body()
+        with caller.proxy.paused():
+            client.request(f"/up{CHAT}", chat_request(caller.model))
+            time.sleep(PAUSE_S)
         assert client.status() == 200
+        client.read_body()
     time.sleep(0.2)
     caller.call()
     met, later = caller.records(2)
