@@ -71,7 +71,7 @@ def test_conversations_are_kept_whole(read):
     log = read(chats)
     calls = Counter(record.request_id.partition("-")[0] for record in log.records())
     assert set(calls.values()) == {CALLS}
-    assert calls.total() == pytest.approx(len(chats) * log.input.sample.conversation_share, rel=0.25)
+    assert calls.total() == pytest.approx(len(chats) * log.input.sample.conversation_share)
 
 
 def test_calls_that_only_name_the_one_before_are_kept_by_slices_of_time(read):

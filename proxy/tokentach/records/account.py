@@ -15,7 +15,7 @@ class Sample(Struct):
     requests: int
     kept: int
     load_bin_s: int
-    conversation_share: float | None = None  # for a command that reads conversations
+    conversation_share: float | None = None  # of the requests, for a command that reads conversations
 
 
 class Input(Struct):

@@ -86,19 +86,23 @@ def whole_log(requests: Requests, found: Input, *, conversations: bool) -> Log:
 
 
 def sampled_log(
-    sample: Requests, conversations: Requests | None, share: float, strata: Strata, load: Load, found: Input
+    sample: Requests, conversations: Requests | None, strata: Strata, load: Load, found: Input
 ) -> Log:
-    """`share` is that of all conversations which `conversations` holds."""
     load.merge()
     sample.columns["weight"], sample.load = strata.weights(sample), load
     total = strata.counts.total()
-    found.sample = Sample(total, len(sample), load.width_s, None if conversations is None else share)
+    found.sample = Sample(total, len(sample), load.width_s)
     caveat = (
         f"The log has {total:,} requests, which is more than --max-records. The load and each hour's number "
         f"of requests are exact. All other figures come from a sample of {len(sample):,}, taken in every hour"
     )
     if conversations is not None:
-        caveat += f". Tasks, with their counts and sums, are of only {share * 100:.3g}% of the conversations"
+        # Conversations that open alike are drawn together, so the share is counted, not assumed.
+        found.sample.conversation_share = share = len(conversations) / total
+        caveat += (
+            f". Tasks, with their counts and sums, are of conversations that hold {share * 100:.3g}% of the "
+            "requests"
+        )
     found.add_caveat(f"{caveat}.")
     return Log(
         *_by_operation(sample), found, None if conversations is None else _by_operation(conversations)[0]

@@ -31,7 +31,7 @@ class Reduction:
         self._strata, self._load = Strata(selection), Load()
         self._first, self._last = math.inf, -math.inf
         self._duplicates, self._store, self._kept = Duplicates(), IdentifierStore(), Columns()
-        self._sampling, self._thin_at, self.conversation_share = False, selection.max_records, 1.0
+        self._sampling, self._thin_at, self._conversation_share = False, selection.max_records, 1.0
 
     def keep_up(self) -> None:
         """To be called whenever `collector` has been given lines."""
@@ -85,7 +85,7 @@ class Reduction:
         return requests["draw"] < self._strata.thresholds(requests, self._selection.sample_size)
 
     def _in_conversations(self, requests: Requests) -> Mask:
-        return requests["conversation"] < self.conversation_share
+        return requests["conversation"] < self._conversation_share
 
     def _is_sampled(self, requests: Requests) -> Mask:
         return self._in_hours(requests) | (self._conversations and self._in_conversations(requests))
@@ -98,7 +98,7 @@ class Reduction:
                 self._count(kept.rows(slice(start, start + _PART_RECORDS)))
         if self._conversations and len(kept) > size:
             first_left_out = float(np.partition(kept["conversation"], size)[size])
-            self.conversation_share = min(self.conversation_share, first_left_out)
+            self._conversation_share = min(self._conversation_share, first_left_out)
         kept.keep(self._is_sampled(kept))
         self._kept.append(kept.columns, kept.kind, kept.kinds)
         self._thin_at = len(kept) + size
@@ -115,9 +115,7 @@ class Reduction:
         if self._conversations:
             conversations = requests.rows(self._in_conversations(requests))
             requests.keep(self._in_hours(requests))
-        return sampled_log(
-            requests, conversations, self.conversation_share, self._strata, self._load, self.found
-        )
+        return sampled_log(requests, conversations, self._strata, self._load, self.found)
 
     def take_conversations(self) -> Requests:
         requests = self.take()

@@ -194,16 +194,16 @@ class _Reader:
         check_coverage(found, self._selection, *self._extent(counts), strata.generating)
         # The engine drew by a hash of its own. `Requests.evenly` needs each draw to be under its threshold.
         sample.columns["draw"] = sample["draw"] / strata.weights(sample)
-        whole, share = self._conversations(size / strata.counts.total()) if conversations else (None, 1)
-        return sampled_log(sample, whole, share, strata, self._load(counts, distinct=distinct), found)
+        whole = self._conversations(size / strata.counts.total()) if conversations else None
+        return sampled_log(sample, whole, strata, self._load(counts, distinct=distinct), found)
 
-    def _conversations(self, share: float) -> tuple[Requests, float]:
+    def _conversations(self, share: float) -> Requests:
         """A few keys can hold most of the calls, so the client may have to thin them further."""
         reduction = Reduction(self._selection, Input(), conversations=True)
         query, parameters = self._queries.count_of_conversation_lines(), self._queries.parameters
         [count] = self._connection.rows(query, parameters | {"share": share}, dict[str, float])
         self._feed(reduction, self._queries.lines_of_conversations(), count["lines"], share=share)
-        return reduction.take_conversations(), share * reduction.conversation_share
+        return reduction.take_conversations()
 
     def _load(self, counts: list[_Count], *, distinct: bool) -> Load:
         models = {each.key: (each.route_name, each.model) for each in counts}
