@@ -29,7 +29,7 @@ EVERY_FLAG = [
 PUSH_FLAGS = "--otlp-endpoint=http://otel:4318", "--otlp-metrics"
 PUSH_VALUES = {"otlp": {"endpoint": "http://otel:4318", "metrics": True}}
 
-MONITORING = ["ConfigMap"] * 3 + ["PodMonitor", "PrometheusRule"]
+MONITORING = ["ConfigMap"] * 4 + ["PodMonitor", "PrometheusRule"]
 WEBHOOK = [
     *("ClusterRole", "ClusterRoleBinding", "Deployment", "MutatingWebhookConfiguration"),
     *("PodDisruptionBudget", "PodMonitor", "Service", "ServiceAccount"),
@@ -184,9 +184,10 @@ def test_the_packaged_chart_installs_the_one_source_of_dashboards_and_rules(clus
     selector = "--selector=release=kube-prometheus-stack"
     found = by_kind(cluster.kubectl("get", "prometheusrules,podmonitors", selector, "-o=json"))
     assert found.keys() == {"PodMonitor", "PrometheusRule"}
-    assert found["PrometheusRule"]["spec"] == yaml.safe_load(
-        (ROOT / "deploy/prometheus/alerts.yaml").read_text()
-    )
+    rules = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())
+    group = rules["groups"][0]  # this release has no webhook to be down
+    group["rules"] = [each for each in group["rules"] if each["alert"] != "TokentachWebhookDown"]
+    assert found["PrometheusRule"]["spec"] == rules
     cluster.helm("uninstall", "llm")
 
 
