@@ -87,7 +87,7 @@ class Alerts:
             ),
             Alert(
                 "TokentachStreamsFrozen",
-                over("stallRatio", 5, figures.FROZEN),
+                over("frozenRatio", 5, figures.FROZEN),
                 "0m",
                 "critical",
                 "Streams stop in mid-answer.",

@@ -1,5 +1,6 @@
 """The figures that take several metrics. Dashboards and alerts share them, so they cannot disagree."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dashboards.generate import series as s
@@ -30,6 +31,24 @@ def _lasting(overdue: str, unfiltered: str) -> str:
     )
 
 
+def _generations(period: Period, by: str) -> str:
+    return period.total(s.GENERATIONS, by)
+
+
+def _requests(period: Period, by: str) -> str:
+    return period.total(s.REQUESTS, by)
+
+
+def _streams(period: Period, by: str) -> str:
+    """Finished streams, judged or not.
+
+    A failure is always judged, but a healthy stream may not be, as when it reasons and reports no usage.
+    Among the judged alone, a few failures would then be all that there is.
+    """
+    finished = added(by, period.total(s.NOT_ABANDONED, by), f"-{period.total(s.UNSTREAMED, by)}")
+    return f"max by ({by}) ({period.total(s.OBJECTIVE, by)}\nor {labelled(finished, 'term', '2')})"
+
+
 @dataclass(frozen=True)
 class Harm:
     """One way in which requests suffer, as the proxy judged them.
@@ -38,7 +57,7 @@ class Harm:
     """
 
     ended: Source
-    among: s.Selector = s.GENERATIONS
+    among: Callable[[Period, str], str] = _generations
     ongoing: s.Selector | None = None  # a gauge of those that are still in flight
     by: str = BY_WORKLOAD_MODEL
     once_lasting: bool = False  # the gauge counts as `_lasting` says
@@ -50,17 +69,18 @@ class Harm:
         return [_lasting(gauge, self.ongoing.text({})) if self.once_lasting else gauge]
 
     def share(self, period: Period, at_least: int = 0) -> str:
-        def count(finished: Source) -> str:
-            return added(self.by, period.total(finished, self.by), *self._in_flight(period))
-
-        return f"clamp_max({ratio(f'{count(self.ended)} >= {at_least}', count(self.among))}, 1)"
+        harmed, among = (
+            added(self.by, finished, *self._in_flight(period))
+            for finished in (period.total(self.ended, self.by), self.among(period, self.by))
+        )
+        return f"clamp_max({ratio(f'{harmed} >= {at_least}', among)}, 1)"
 
 
 UNANSWERED = Harm(s.FAILED.where('reason=~"unanswered|timeout"'), ongoing=s.OVERDUE, once_lasting=True)
 FROZEN = Harm(s.FAILED.where('reason="stalled"'), ongoing=s.STALLED)
-MISSED = Harm(s.OBJECTIVE_MISSED, s.OBJECTIVE)
+MISSED = Harm(s.OBJECTIVE_MISSED, _streams)
 # Callers' own mistakes count by route: a misspelt model fails every time, and is labelled `other`.
-ERRORS = (Harm(s.PROVIDERS_FAILURES, s.REQUESTS), Harm(s.FAILURES, s.REQUESTS, by=BY_WORKLOAD_ROUTE))
+ERRORS = (Harm(s.PROVIDERS_FAILURES, _requests), Harm(s.FAILURES, _requests, by=BY_WORKLOAD_ROUTE))
 
 
 def worst(period: Period, *harms: Harm, at_least: int = FEWEST_HARMED) -> str:
@@ -72,6 +92,19 @@ def worst(period: Period, *harms: Harm, at_least: int = FEWEST_HARMED) -> str:
 def failure_share(period: Period, by: str = "") -> str:
     """Of finished requests, those that failed, froze or were unanswered."""
     return f"clamp_max({ratio(period.total(s.FAILURES, by), period.total(s.REQUESTS, by))}, 1)"
+
+
+def objective_met(period: Period, by: str) -> str:
+    """Of the judged streams, unless they are under half of all; see `_streams`."""
+    rough = period.unchecked()
+    most_are_judged = f"2 * {rough.total(s.OBJECTIVE, by)} >= {_streams(rough, by)}"
+    return f"({period.share(s.OBJECTIVE_MET, s.OBJECTIVE, by)}\nand {most_are_judged})"
+
+
+def no_outcome_is_known(period: Period) -> str:
+    """1 if requests finished and none could be read to its end, or else nothing."""
+    unknown, known = (period.unchecked().total(each) for each in (s.OUTCOME_UNKNOWN, s.OUTCOME_KNOWN))
+    return f"group({unknown} > 0 unless {known} > 0)"
 
 
 def unpriced_share(period: Period, by: str = "") -> str:

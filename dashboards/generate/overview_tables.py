@@ -13,7 +13,7 @@ from dashboards.generate.tables import Column, coloured_cell, grid
 
 
 def _health(period: Period, by: str) -> list[Column]:
-    met = period.share(s.OBJECTIVE_MET, s.OBJECTIVE, by)
+    met = figures.objective_met(period, by)
     return [
         Column("Requests", f"{period.count(s.REQUESTS, by)} > 0", COUNT, 0),
         Column("Errors", figures.failure_share(period, by), SHARE, 1, style=coloured_cell(thresholds.ERRORS)),
@@ -73,12 +73,12 @@ def models(period: Period) -> table.Panel:
         [
             _rank(period, by),
             *_health(period, by),
+            *_spend(period, by, "Cost / 1M out", cost),
             Column("TTFT p50", period.quantile(0.5, s.STREAM_WAITS, by), SECONDS),
             Column("TTFT p99", period.quantile(0.99, s.STREAM_WAITS, by), SECONDS),
             Column("Slowest 5%", period.quantile(0.05, s.OUTPUT_TPS, by), TOKENS_PER_SECOND, 1),
             Column("Characters", period.quantile(0.5, s.CHARACTERS_PER_SECOND, by), "suffix: chars/s", 0),
             Column("End to end", period.quantile(0.5, s.END_TO_END_TPS, by), TOKENS_PER_SECOND, 1),
-            *_spend(period, by, "Cost / 1M out", cost),
         ],
     )
 

@@ -24,15 +24,18 @@ def _harmed(period: Period, title: str, description: str, red: float, *harms: fi
     """Red on the same terms as the alert. A share that rests on too few requests stays just under that."""
     few = round(red - 1e-6, 6)
     unsure = f"clamp_max({figures.worst(period, *harms, at_least=0)}, {few})"
+    share = f"max({figures.worst(period, *harms)} >= {red}\nor {unsure})"
+    # No harm seen is no all-clear where nothing could be read, so there a share of 0 gives way to -1.
+    unread = figures.no_outcome_is_known(period)
     panel = tile(
         title,
         f"{description}, as a share of the last 5 minutes' requests, for the model and workload that have it"
         " worst.",
-        f"max({figures.worst(period, *harms)} >= {red}\nor {unsure})",
+        f"{share}\n> (0 * {unread} or vector(-1))\nor -{unread}",
         SHARE,
-        empty="No requests",
+        empty="None finished",
     )
-    panel.decimals(1).mappings(in_words({0: "None", few: "A few"}))
+    panel.decimals(1).mappings(in_words({-1: "Not known", 0: "None", few: "A few"}))
     return up_to_now(coloured(panel, [(0, "green"), (round(red / 2, 6), "orange"), (red, "red")]))
 
 
@@ -49,7 +52,7 @@ def suffering(period: Period) -> list[stat.Panel]:
             period,
             "Frozen now",
             "Streams that had content, and have been silent since or ended so",
-            DEFAULTS["stallRatio"],
+            DEFAULTS["frozenRatio"],
             figures.FROZEN,
         ),
         _harmed(

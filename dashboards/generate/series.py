@@ -70,6 +70,9 @@ GENERATIONS = REQUESTS.where(GENERATION)
 ACCEPTED = GENERATIONS.where('status=~"2..|101"')
 EMBEDDINGS = REQUESTS.where('operation="embeddings"')
 ANSWERED = GENERATIONS.where('outcome="ok"')
+NOT_ABANDONED = GENERATIONS.where('outcome!="client_closed"')
+OUTCOME_UNKNOWN = GENERATIONS.where('outcome="unknown"')
+OUTCOME_KNOWN = GENERATIONS.where('outcome!="unknown"')
 
 FAILED = Selector(catalogue.FAILED)
 # `requests_failed_total` leaves out the calls that the proxy relays without measuring.

@@ -13,7 +13,7 @@ from dashboards.generate.promql import BY_MODEL, Period, Source, any_of, labelle
 from dashboards.generate.tables import Column, Quotient, coloured_cell, grid
 
 _RATIO = "\N{MULTIPLICATION SIGN}"
-_LABELS = {"route": ("Route", 90), "model": ("Model", 120)}
+_LABELS = {"route": ("Route", 90), "model": ("Model", 180)}
 _KEPT = ("datasource", "namespace", "workload", "busy_by_tokens", "min_requests", "busy_hour", "quiet_hour")
 _TO_DETAIL = "/d/tokentach-busy-detail?var-route=${__data.fields.Route:percentencode}&${__url_time_range}"
 _TO_DETAIL += "".join(f"&${{{name}:queryparam}}" for name in _KEPT)
@@ -97,7 +97,7 @@ class _Percentile:
 _TTFT = _Percentile("TTFT", 0.95, s.STREAM_WAITS, s.OBJECTIVE)
 _SPEED = _Percentile("Tok/s", 0.5, s.OUTPUT_TPS, s.OUTPUT_TPS)
 _SLOWEST = replace(_SPEED, name="Slow", quantile=0.05)
-_UNSTREAMED = _Percentile("Unstreamed", 0.95, s.UNSTREAMED_WAITS, s.UNSTREAMED)
+_UNSTREAMED = _Percentile("Reply", 0.95, s.UNSTREAMED_WAITS, s.UNSTREAMED)
 
 
 def _score(hour: Period) -> str:
@@ -147,9 +147,9 @@ def summary(hour: Period) -> table.Panel:
     *unstreamed, unstreamed_ratio = _UNSTREAMED.columns(hour)
     panel = grid(
         "Worst first. TTFT: p95 time to first token. Tok/s: the median stream. Slow: the slowest 5%."
-        " Total: all tokens/s together. Click a route for its detail",
+        " Reply: p95 unstreamed. Total: all tokens/s together. Click a route for its detail",
         "Each model in its route's quiet and busy hour, where a ratio is busy divided by quiet, the verdict"
-        " allows for chance and counts failures too, and Unstreamed is the p95 wait for a whole reply.",
+        " allows for chance and counts failures too, and Reply is the p95 wait for a whole reply.",
         _LABELS,
         [
             *(column for each in (_TTFT, _SPEED, _SLOWEST) for column in each.columns(hour)),
@@ -182,7 +182,7 @@ def details(hour: Period) -> list[table.Panel]:
             [
                 *replace(_TTFT, quantile=0.5).columns(hour),
                 *_Percentile("Duration", 0.95, durations, s.GENERATIONS).columns(hour),
-                *_both("Met", hour.share(s.OBJECTIVE_MET, s.OBJECTIVE, BY_MODEL), SHARE, 1),
+                *_both("Met", figures.objective_met(hour, BY_MODEL), SHARE, 1),
             ],
             "Too few requests",
         ).height(6),

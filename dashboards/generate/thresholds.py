@@ -7,6 +7,7 @@ DEFAULTS = {
     "errorRatio": 0.05,
     "stallSeconds": 10,
     "stallRatio": 0.05,
+    "frozenRatio": 0.05,
     "unansweredRatio": 0.1,
     "objectiveTarget": 0.99,
     "burnRate": 14.4,

@@ -75,6 +75,13 @@ def test_a_limit_that_the_user_set_applies_to_a_model_that_meets_its_objective(s
     assert any(labels.get("workload") == "thinking" for labels, _ in found) == fires
 
 
+def test_the_threshold_of_a_warning_moves_no_critical_alert():
+    [rule] = rendered("prometheusrule.yaml", {"prometheusRule": {"thresholds": {"stallRatio": 0.001}}})
+    assert [each["alert"] for each in rule["spec"]["groups"][0]["rules"] if each not in rules()] == [
+        "TokentachStalls"
+    ]
+
+
 def test_every_threshold_and_the_runbook_are_chart_values(tmp_path):
     names = DEFAULTS | SLOW_UNLESS_SET
     chosen = {name: round(0.701 + number / 100, 3) for number, name in enumerate(names)} | {

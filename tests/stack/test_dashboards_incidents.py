@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from dashboards.generate.panels import GREY
 from tests.support import incidents, planted
 from tests.support.alert_rules import firings
 from tests.support.comparison import COMPARISON, DETAIL, TIMES, row_of, summary
@@ -77,6 +78,19 @@ def test_too_few_harmed_requests_for_an_alert_are_no_all_clear(prometheus):
     view = View(prometheus, "overview", HANG_BEGINS + 600, HANG_BEGINS + 900, workload="sparse-hang")
     shown = [colour for colour in view.colours("Errors now", 30).values() if colour != "green"]
     assert (shown[0], shown[-1]) == ("orange", "red")
+
+
+@pytest.mark.parametrize("workload", ["no-usage", "unread"])
+def test_a_few_failures_among_streams_that_cannot_be_judged_are_a_few(overview, fired, workload):
+    view = overview(workload, at(0, 7))
+    assert [view.tile("Errors now"), view.tile("Off objective now")] == pytest.approx([0.02] * 2, abs=0.005)
+    assert "Objective met" not in view.table(MODELS_NOW, "model")["sim-thinker"]
+    assert fired(workload) == {}
+
+
+def test_outcomes_that_are_all_unknown_are_no_all_clear(overview, compare):
+    assert colours(overview("no-usage", at(0, 15))) == ["green"] * 4
+    assert colours(overview("unread", at(0, 15))) == colours(compare("unread", at(0, 15))) == [GREY] * 4
 
 
 def test_two_hours_without_an_answer(fired, compare, overview):

@@ -55,7 +55,7 @@ def test_every_query_finds_numbers(open_view, name):
 
 @pytest.mark.parametrize(
     ("workload", "figure", "ratio"),
-    [("giving-up", "TTFT", 15), ("unstreamed", "Unstreamed", 3), ("cron-job", "TTFT", 3)],
+    [("giving-up", "TTFT", 15), ("unstreamed", "Reply", 3), ("cron-job", "TTFT", 3)],
 )
 def test_the_comparison(open_view, workload, figure, ratio):
     rows = summary(open_view(COMPARISON, at(-20), at(4, 5), workload=workload), "model")

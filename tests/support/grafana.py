@@ -191,8 +191,10 @@ class View:
         return {time: self._colour(title, value) for _, points in lines for time, value in points.items()}
 
     def _colour(self, title, value):
-        steps = self.panel(title, "stat")["fieldConfig"]["defaults"]["thresholds"]["steps"][1:]
-        return None if value is None else [step["color"] for step in steps if value >= step["value"]][-1]
+        steps = self.panel(title, "stat")["fieldConfig"]["defaults"]["thresholds"]["steps"]
+        if value is None:
+            return None
+        return [steps[0], *(step for step in steps[1:] if value >= step["value"])][-1]["color"]
 
 
 def in_words(panel, heading, value):

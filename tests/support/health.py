@@ -40,7 +40,7 @@ FAULTS = {
 WITHIN_S = 240
 
 # No tile of the first row reads these, nor any alert.
-_NOT_READ = (*SELDOM_READ, catalogue.DURATION, catalogue.CONNECT, catalogue.SPEED_SKIPPED)
+_NOT_READ = (*SELDOM_READ, catalogue.DURATION, catalogue.CONNECT)
 # Only warnings read these.
 _HISTOGRAMS = tuple(metric for metric in catalogue.METRICS if metric.type == "histogram")
 

@@ -79,6 +79,17 @@ def _unpriced():
     )
 
 
+def _unjudged(name, **fields):
+    """A healthy model that thinks, and fails 1 in 50. `fields` take away what its answers are judged by."""
+    thinker = Model("sim-thinker", 0.4, 60, thinking_s=(20, 30))
+    requests = burst(name, 0, 4000, thinker, 15, asks_for_reasoning=True, stopped_share=0)
+    for number, request in enumerate(requests):
+        fails = number % 50 == 0 and request.began < at(0, 8)
+        for field, value in (fields | {"outcome": "http_error", "status": 503} if fails else fields).items():
+            setattr(request.record, field, value)
+    return _brief(name, requests, 15)
+
+
 def _unstreamed(name, per_hour):
     """Three times slower when busy, beside a streamed model that is not."""
     slow = {"start_slowdown": 3, "generation_slowdown": 3}
@@ -225,6 +236,8 @@ def services():
             runs=(Run("a", at(0, -7), at(2, 7)), Run("b", at(24, -7), at(26, 7))),
         ),
         _unpriced(),
+        _unjudged("no-usage", reasoning_tokens=None),
+        _unjudged("unread", outcome="unknown", ttft_s=None, output_tps=None, speed_skipped="unreadable"),
         _long_requests(),
         _unstreamed("unstreamed", (600, 400, 2000, 600)),
         quiet_then_busy(

@@ -43,7 +43,7 @@ groups:
       unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
       and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
       or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content"}[5m]))
-      or label_replace(tokentach_requests_stalled,"term","2","",""))) > 0), 1)) > __stallRatio__
+      or label_replace(tokentach_requests_stalled,"term","2","",""))) > 0), 1)) > __frozenRatio__
     for: 0m
     labels:
       severity: critical
@@ -264,21 +264,41 @@ groups:
       unless (tokentach_objective_requests_total offset 1h or resets(tokentach_objective_requests_total[1h]) > 0))
       and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600-120)
       or increase(tokentach_objective_requests_total{met="false"}[1h])) >= 10)
-      / ((sum by (namespace, workload, route, model) (
+      / ((max by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_objective_requests_total[1h])
       unless (tokentach_objective_requests_total offset 1h or resets(tokentach_objective_requests_total[1h]) > 0))
       and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600-120)
-      or increase(tokentach_objective_requests_total[1h]))) > 0), 1) > __burnRate__ * (1 - __objectiveTarget__)
+      or increase(tokentach_objective_requests_total[1h]))
+      or label_replace(sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome!="client_closed"}[1h])
+      unless (tokentach_requests_total offset 1h or resets(tokentach_requests_total[1h]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600-120)
+      or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome!="client_closed"}[1h]))
+      or label_replace(-sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_speed_skipped_total{reason="not_streamed"}[1h])
+      unless (tokentach_speed_skipped_total offset 1h or resets(tokentach_speed_skipped_total[1h]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 1h or min_over_time(tokentach_start_time_seconds[1h]) >= time()-3600-120)
+      or increase(tokentach_speed_skipped_total{reason="not_streamed"}[1h])),"term","2","","")),"term","2","",""))) > 0), 1) > __burnRate__ * (1 - __objectiveTarget__)
       and clamp_max((sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_objective_requests_total{met="false"}[5m])
       unless (tokentach_objective_requests_total offset 5m or resets(tokentach_objective_requests_total[5m]) > 0))
       and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
       or increase(tokentach_objective_requests_total{met="false"}[5m])) >= 0)
-      / ((sum by (namespace, workload, route, model) (
+      / ((max by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
       (last_over_time(tokentach_objective_requests_total[5m])
       unless (tokentach_objective_requests_total offset 5m or resets(tokentach_objective_requests_total[5m]) > 0))
       and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
-      or increase(tokentach_objective_requests_total[5m]))) > 0), 1) > __burnRate__ * (1 - __objectiveTarget__)
+      or increase(tokentach_objective_requests_total[5m]))
+      or label_replace(sum by (namespace, workload, route, model) (sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome!="client_closed"}[5m])
+      unless (tokentach_requests_total offset 5m or resets(tokentach_requests_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_requests_total{operation=~"chat|text_completion|generate_content",outcome!="client_closed"}[5m]))
+      or label_replace(-sum by (namespace, workload, route, model) (
+      (last_over_time(tokentach_speed_skipped_total{reason="not_streamed"}[5m])
+      unless (tokentach_speed_skipped_total offset 5m or resets(tokentach_speed_skipped_total[5m]) > 0))
+      and on(instance, pod) (tokentach_build_info offset 5m or min_over_time(tokentach_start_time_seconds[5m]) >= time()-300-120)
+      or increase(tokentach_speed_skipped_total{reason="not_streamed"}[5m])),"term","2","","")),"term","2","",""))) > 0), 1) > __burnRate__ * (1 - __objectiveTarget__)
     for: 2m
     labels:
       severity: warning
