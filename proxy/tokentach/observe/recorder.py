@@ -25,7 +25,8 @@ from tokentach.measure.lag_discount import NOTICEABLE_S, discount_lag
 from tokentach.measure.meter import Meter, printable, seconds
 from tokentach.observe.faults import ReportFault
 from tokentach.observe.headers import HeaderReader
-from tokentach.record import Operation, Record, format_time
+from tokentach.observe.in_order import InOrder
+from tokentach.record import GENERATION_OPERATIONS, Operation, Record, format_time
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.wire.backend import backend_in
 from tokentach.wire.sessions import Caller, read_caller
@@ -74,6 +75,7 @@ class Recorder:
         self._report = report
         self._headers = HeaderReader(config.settings)
         self._judge = Judge()
+        self._in_order = InOrder(self._publish)
         self._tasks = TaskMetrics(telemetry.metrics)
         telemetry.metrics.store.before_reading.append(lambda: self._tasks.expire(time.time()))
         self._in_flight: Counter[tuple[str, str]] = Counter()
@@ -139,6 +141,8 @@ class Recorder:
             opened.record.lag_s = seconds(self._lag_so_far(opened))
             opened.started_ns = time.time_ns() - round((perf_counter() - opened.started_at) * 1e9)
             opened.record.time = format_time(opened.started_ns / 1e9)
+            if opened.record.dialect and opened.record.operation in GENERATION_OPERATIONS:
+                self._in_order.note_end(opened)
 
     def judge(self, opened: OpenRecord, meter: Meter, progress: Progress, ended_s: float) -> None:
         """`meter` has filled the record. `ended_s` is on the meter's clock."""
@@ -153,8 +157,12 @@ class Recorder:
         fill_cost(record, meter.bill, prices)
 
     def publish(self, opened: OpenRecord) -> None:
+        self.close(opened)
+        self._in_order.send(opened, opened.started_at)
+
+    def _publish(self, opened: OpenRecord) -> None:
         """Each sink fails alone."""
-        self.abandon(opened)
+        self.unpublished.discard(opened)
         record, route = opened.record, opened.route
         try:
             span = self._telemetry.span_ids(opened.request_headers, record)
@@ -182,6 +190,7 @@ class Recorder:
     def abandon(self, opened: OpenRecord) -> None:
         self.unpublished.discard(opened)
         self.close(opened)
+        self._in_order.drop(opened)
 
     def _lag_at_ends(self, opened: OpenRecord, meter: Meter) -> float:
         first = opened.started_at + (meter.content.first_at or 0)
