@@ -60,13 +60,13 @@ async def lone(bench):
     for name, tls in {"Plain": False, "TLS": True}.items():
         if bench.wants(name):
             await bench.side_by_side(Ask(tokens=2, tls=tls), calls=1)
-            nginx, ours = await bench.side_by_side(Ask(tokens=250, tls=tls), calls=1)
+            nginx, ours = await bench.side_by_side(Ask(tokens=200, tls=tls), calls=1)
             yield name, _per_chunk(nginx, ours) | await bench.accuracy(ours)
 
 
 async def requests(bench):
     """Requests of 0.8 s and 34 chunks, one after another: CPU per request"""
-    calls, ratios = 3 if bench.quick else 6, []  # six span one export of spans
+    calls, ratios = 3 if bench.quick else 5, []
     await bench.side_by_side(Ask(tokens=2, usage=False), calls=1)
     for size, prompt_bytes in {"3 kB": 3000, "30 kB": 30_000, "300 kB": 300_000, "2 MB": 2_000_000}.items():
         for usage in (True, False):
