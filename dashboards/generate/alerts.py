@@ -1,13 +1,13 @@
 """The alerting rules. docs/alerts.md is their runbook."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from dashboards.generate import figures
 from dashboards.generate import series as s
-from dashboards.generate.figures import BY_WORKLOAD_MODEL, FEWEST_HARMED
+from dashboards.generate.figures import BY_WORKLOAD_MODEL, BY_WORKLOAD_ROUTE, FEWEST_HARMED
 from dashboards.generate.promql import BY_POD, Period, Source, added
 
 RUNBOOK = "docs/alerts.md"
@@ -70,10 +70,18 @@ class Alerts:
     def _last(self, minutes: int) -> Period:
         return Period(str(minutes * 60), self._native, filters={})
 
+    def _unless_over(self, is_clean: Callable[[Period], str], requests: Source, by: str) -> str:
+        """A long window remembers a short incident, and would fire or go on firing beside green tiles."""
+        latest = self._last(5).unchecked()
+        return f"\nunless ({is_clean(latest)}\nand {latest.total(requests, by)} >= {_FEWEST_STREAMS})"
+
     def _failures(self) -> list[Alert]:
         def over(threshold: str, minutes: int, *harms: figures.Harm, at_least: int = FEWEST_HARMED) -> str:
             share = figures.worst(self._last(minutes), *harms, at_least=at_least)
             return f"{share} > {self._thresholds[threshold]}"
+
+        def no_failures(latest: Period) -> str:
+            return f"{latest.total(s.FAILURES, BY_WORKLOAD_ROUTE)} == 0"
 
         errors = partial(over, "errorRatio")
         return [
@@ -97,7 +105,8 @@ class Alerts:
             Alert(
                 "TokentachErrors",
                 f"{errors(5, *figures.ERRORS)}\nor {errors(30, *figures.ERRORS)}"
-                f"\nand {errors(10, *figures.ERRORS, at_least=0)}",
+                f"\nand {errors(10, *figures.ERRORS, at_least=0)}"
+                + self._unless_over(no_failures, s.REQUESTS, BY_WORKLOAD_ROUTE),
                 "0m",
                 "critical",
                 "Requests to a provider are failing.",
@@ -112,11 +121,14 @@ class Alerts:
         # A failure misses the objective too, and says nothing about speed.
         failed = long.total(s.PROVIDERS_FAILURES.where('reason!="unanswered"'), by)
         slow = f"clamp_min({added(by, long.total(s.OBJECTIVE_MISSED, by), f'-{failed}')}, 0)"
+        extreme = 0.99 if quantile > 0.5 else 0.01
         return (
             f"{long.quantile(quantile, histogram, by)} {bad} {limit}"
             f"\nand {long.total(histogram, by)} >= {_FEWEST_STREAMS}"
             f"\nunless {short.quantile(quantile, histogram, by)} {good} {limit}"
             f"\nunless {slow}\n<= {self._thresholds[f'{threshold}SlowShare']} * {long.total(histogram, by)}"
+        ) + self._unless_over(
+            lambda now: f"{now.quantile(extreme, histogram, by)} {good} {limit}", histogram, by
         )
 
     def _slowness(self) -> list[Alert]:
@@ -124,6 +136,10 @@ class Alerts:
         period = self._last(15)
         stalled = f"({period.share_above(stall, s.LONGEST_STALL, BY_WORKLOAD_MODEL)})"
         streams = period.total(s.LONGEST_STALL, BY_WORKLOAD_MODEL)
+
+        def no_stalls(latest: Period) -> str:
+            return f"({latest.share_above(stall, s.LONGEST_STALL, BY_WORKLOAD_MODEL)}) < 1e-6"
+
         return [
             Alert(
                 "TokentachSlowFirstToken",
@@ -145,7 +161,8 @@ class Alerts:
             Alert(
                 "TokentachStalls",
                 f"{stalled} > {self._thresholds['stallRatio']}"
-                f"\nand round({stalled} * {streams}) >= {FEWEST_HARMED}",
+                f"\nand round({stalled} * {streams}) >= {FEWEST_HARMED}"
+                + self._unless_over(no_stalls, s.LONGEST_STALL, BY_WORKLOAD_MODEL),
                 "10m",
                 "warning",
                 "Streams pause in mid-answer.",

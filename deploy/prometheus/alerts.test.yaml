@@ -156,6 +156,22 @@ tests:
               runbook: docs/alerts.md#tokentachstalls
               runbook_url: docs/alerts.md#tokentachstalls
 
+  - name: three bad minutes raise nothing once five have been clean
+    interval: 1m
+    input_series:
+      - {series: 'tokentach_requests_total{route="r", model="m"}', values: 0+10x30}
+      - {series: 'tokentach_requests_failed_total{route="r", model="m", reason="unanswered"}', values: 0x10 10 20 30x17}
+      - {series: 'tokentach_longest_stall_seconds_bucket{route="r", model="m", le="10"}', values: 0+10x10 100 100 100+10x17}
+      - {series: 'tokentach_longest_stall_seconds_count{route="r", model="m"}', values: 0+10x30}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="5.0"}', values: 0+10x10 100 100 100+10x17}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="7.0"}', values: 0+10x30}
+      - {series: 'tokentach_time_to_first_token_seconds_bucket{route="r", model="m", le="+Inf"}', values: 0+10x30}
+      - {series: 'tokentach_time_to_first_token_seconds_count{route="r", model="m"}', values: 0+10x30}
+    alert_rule_test:
+      - {alertname: TokentachErrors, eval_time: 19m, exp_alerts: []}
+      - {alertname: TokentachSlowFirstToken, eval_time: 21m, exp_alerts: []}
+      - {alertname: TokentachStalls, eval_time: 22m, exp_alerts: []}
+
   - name: lag fires for the one pod that has it
     interval: 1m
     input_series:

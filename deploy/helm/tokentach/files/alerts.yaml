@@ -123,6 +123,17 @@ groups:
       unless (tokentach_requests_total offset 10m or resets(tokentach_requests_total[10m]) > 0))
       and on(instance, pod) (tokentach_build_info offset 10m or min_over_time(tokentach_start_time_seconds[10m]) >= time()-600-120)
       or increase(tokentach_requests_total[10m]))) > 0), 1)) > __errorRatio__
+      unless (sum by (namespace, workload, route) (
+      last_over_time(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[5m])
+      unless tokentach_requests_total offset 5m
+      or last_over_time(tokentach_requests_failed_total[5m])
+      unless tokentach_requests_failed_total offset 5m
+      or increase(tokentach_requests_total{operation="other",outcome!~"ok|client_closed|unknown"}[5m])
+      or increase(tokentach_requests_failed_total[5m])) == 0
+      and sum by (namespace, workload, route) (
+      last_over_time(tokentach_requests_total[5m])
+      unless tokentach_requests_total offset 5m
+      or increase(tokentach_requests_total[5m])) >= 25)
     for: 0m
     labels:
       severity: critical
@@ -175,6 +186,20 @@ groups:
       and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
       or increase(tokentach_unanswered_wait_seconds_count{stream="true"}[30m])
       or increase(tokentach_time_to_first_token_seconds_count[30m]))
+      unless (histogram_quantile(0.99, sum by (le, namespace, workload, route, model) (
+      last_over_time(tokentach_unanswered_wait_seconds_bucket{stream="true"}[5m])
+      unless ignoring(le) tokentach_unanswered_wait_seconds_count offset 5m
+      or last_over_time(tokentach_time_to_first_token_seconds_bucket[5m])
+      unless ignoring(le) tokentach_time_to_first_token_seconds_count offset 5m
+      or increase(tokentach_unanswered_wait_seconds_bucket{stream="true"}[5m])
+      or increase(tokentach_time_to_first_token_seconds_bucket[5m]))) >= 0 <= __firstTokenSeconds__
+      and sum by (namespace, workload, route, model) (
+      last_over_time(tokentach_unanswered_wait_seconds_count{stream="true"}[5m])
+      unless tokentach_unanswered_wait_seconds_count offset 5m
+      or last_over_time(tokentach_time_to_first_token_seconds_count[5m])
+      unless tokentach_time_to_first_token_seconds_count offset 5m
+      or increase(tokentach_unanswered_wait_seconds_count{stream="true"}[5m])
+      or increase(tokentach_time_to_first_token_seconds_count[5m])) >= 25)
     for: 10m
     labels:
       severity: warning
@@ -215,6 +240,14 @@ groups:
       unless (tokentach_output_tokens_per_second_count offset 30m or resets(tokentach_output_tokens_per_second_count[30m]) > 0))
       and on(instance, pod) (tokentach_build_info offset 30m or min_over_time(tokentach_start_time_seconds[30m]) >= time()-1800-120)
       or increase(tokentach_output_tokens_per_second_count[30m]))
+      unless (histogram_quantile(0.01, sum by (le, namespace, workload, route, model) (
+      last_over_time(tokentach_output_tokens_per_second_bucket[5m])
+      unless ignoring(le) tokentach_output_tokens_per_second_count offset 5m
+      or increase(tokentach_output_tokens_per_second_bucket[5m]))) >= 0 >= __outputTokensPerSecond__
+      and sum by (namespace, workload, route, model) (
+      last_over_time(tokentach_output_tokens_per_second_count[5m])
+      unless tokentach_output_tokens_per_second_count offset 5m
+      or increase(tokentach_output_tokens_per_second_count[5m])) >= 25)
     for: 10m
     labels:
       severity: warning
@@ -249,6 +282,18 @@ groups:
       unless (tokentach_longest_stall_seconds_count offset 900s or resets(tokentach_longest_stall_seconds_count[900s]) > 0))
       and on(instance, pod) (tokentach_build_info offset 900s or min_over_time(tokentach_start_time_seconds[900s]) >= time()-900-120)
       or increase(tokentach_longest_stall_seconds_count[900s]))) >= 4
+      unless ((clamp_min(1 - (sum by (namespace, workload, route, model) (
+      last_over_time(tokentach_longest_stall_seconds_bucket{le=~"__stallSeconds__|__stallSeconds__[.]0"}[5m])
+      unless ignoring(le) tokentach_longest_stall_seconds_count offset 5m
+      or increase(tokentach_longest_stall_seconds_bucket{le=~"__stallSeconds__|__stallSeconds__[.]0"}[5m])))
+      / ((sum by (namespace, workload, route, model) (
+      last_over_time(tokentach_longest_stall_seconds_count[5m])
+      unless tokentach_longest_stall_seconds_count offset 5m
+      or increase(tokentach_longest_stall_seconds_count[5m]))) > 0), 0)) < 1e-6
+      and sum by (namespace, workload, route, model) (
+      last_over_time(tokentach_longest_stall_seconds_count[5m])
+      unless tokentach_longest_stall_seconds_count offset 5m
+      or increase(tokentach_longest_stall_seconds_count[5m])) >= 25)
     for: 10m
     labels:
       severity: warning
