@@ -29,7 +29,8 @@ def compare(step: Step, call: Call, sent: Fingerprint, tokens: int | None, last:
     if call.cache_miss_reason and not (call.cache_miss_reason == "input_changed" and broken == "system"):
         broken = _DIAGNOSES.get(call.cache_miss_reason, broken)  # OpenAI's input includes the system prompt
     step.cache_break = None if step.retry else broken
-    step.idle_s = step.start - last.end if step.start > last.end else 0.0
+    idle_s = step.start - last.end
+    step.idle_s = idle_s if idle_s > 0 else 0.0
     if call.route != last.route:
         step.backend_changed = True
     elif call.backend and last.backend:

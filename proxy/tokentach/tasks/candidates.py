@@ -37,14 +37,13 @@ class Candidates:
 
     def remove(self, conversation: Conversation) -> None:
         self._list(conversation, ())
-        self._forget_agent(conversation)
+        if conversation.agent:
+            self._forget_agent(conversation)
 
     def find(self, sent: Fingerprint, session_id: str | None, start: float) -> Conversation | None:
         if sent.previous:
             return self._by_id(sent.previous, sent, start)
-        found = None
-        if sent.returned:
-            found = self._by_id(sent.returned[0], sent, start)
+        found = self._by_id(sent.returned[0], sent, start) if sent.returned else None
         if not found and sent.earlier and not sent.stored:
             found = self._by_content(sent, session_id, start)
         return found or (self._by_session(sent, start) if sent.agent else None)
@@ -53,9 +52,9 @@ class Candidates:
         alike = self._by_key.get(key)
         if not alike:
             return None
-        answered = alike[0].answered
-        if len(alike) == 1 and answered and key not in answered.fingerprint.returned:
-            return alike[0]
+        first = alike[0]
+        if first is alike[-1] and first.answered and key not in first.answered.fingerprint.returned:
+            return first
         # The id only looks random: a test server or a cache gives it again, so the history has to agree.
         matches = self._matches(key, None, start)
         return next((each for each, last in matches if last.fingerprint.history in sent.earlier[:1]), None)

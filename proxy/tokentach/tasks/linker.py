@@ -43,13 +43,11 @@ class Linker:
         self._expire_at = float("-inf")
 
     def add(self, call: Call) -> Step:
-        start, duration = call.time, call.duration_s or 0.0
+        start, duration, outcome = call.time, call.duration_s or 0.0, call.outcome
         if start >= self._expire_at:
             self.expire(start)
         sent = call.fingerprint or _NO_FINGERPRINT
-        repeated = self._retries.take(
-            sent.request, start, marked=call.retry, first_attempt=sent.first_attempt
-        )
+        repeated = self._retries.take(sent.request, start, call.retry, sent.first_attempt)
         conversation = (
             repeated
             or self._candidates.find(sent, call.session_id, start)
@@ -61,7 +59,7 @@ class Linker:
             call.request_model,
             start,
             duration,
-            call.outcome,
+            outcome,
             call.input_tokens,
             call.cached_input_tokens,
             call.output_tokens,
@@ -70,7 +68,7 @@ class Linker:
             call.cache_miss_reason,
         )
         # A log shipper may have overwritten `stream`, and then the request's word must do.
-        if call.stream or (call.request_stream and (call.stream is None or call.outcome != "ok")):
+        if call.stream or (call.request_stream and (call.stream is None or outcome != "ok")):
             # A short tool call comes in one burst and has no speed, so the model's latest stands in.
             if call.output_tps:
                 self._speeds[call.request_model] = call.output_tps
@@ -87,24 +85,24 @@ class Linker:
         task.steps.append(step)
         self._open_steps += 1
         conversation.end = start + duration
-        if call.outcome in _NO_FAILURE:
-            is_read = call.outcome == "ok" and task.has_fingerprints
-            task.ending = ("tools" if sent.asks_for_tools else "answer") if is_read else "unknown"
+        if outcome in _NO_FAILURE:
             if sent.request:
                 self._note_answer(conversation, call, sent, tokens)
+            if not (outcome == "ok" and sent.asks_for_tools):
+                task.ending = "answer" if outcome == "ok" and task.has_fingerprints else "unknown"
+                self._end_task(conversation)
+                return step
+            task.ending = "tools"
         else:
             task.ending = "failure"
             if sent.request:
-                left = call.outcome == "client_closed"
+                left = outcome == "client_closed"
                 self._retries.note_failure(
                     sent.request, start, conversation.end, caller_left=left, value=conversation
                 )
-        if task.ending in ("answer", "unknown"):
-            self._end_task(conversation)
-        else:
-            self._in_task.move_to_end(conversation)
-            if self._open_steps > self._capacity:
-                self._make_room()
+        self._in_task.move_to_end(conversation)
+        if self._open_steps > self._capacity:
+            self._make_room()
         return step
 
     def expire(self, now: float) -> None:
@@ -152,8 +150,9 @@ class Linker:
     def _note_answer(
         self, conversation: Conversation, call: Call, sent: Fingerprint, tokens: int | None
     ) -> None:
-        self._retries.note_answer(sent.request, conversation.end)
         last = conversation.answered
+        if not (last and (sent.returned or sent.previous)):  # or else no other caller can send it
+            self._retries.note_answer(sent.request, conversation.end)
         stored = last if sent.stored and last and last.fingerprint.key == sent.key else sent
         conversation.answered = Answered(
             sent,
@@ -164,7 +163,7 @@ class Linker:
             conversation.end,
             tokens,
             call.answer_chars,
-            call.outcome == "ok" and not sent.asks_for_tools,
+            not sent.asks_for_tools and call.outcome == "ok",
             call.cached_input_tokens is not None or (last is not None and last.reports_cache),
             sent.tools or stored.tools,
             sent.system or stored.system,

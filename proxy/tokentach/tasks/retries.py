@@ -50,7 +50,7 @@ class Retries(Generic[_T]):
         alike.append((earliest_retry - _TIME_RESOLUTION_S, value))
         del alike[:-_MAX_FAILURES_ALIKE]
 
-    def take(self, request: Hashable, start: float, *, marked: bool | None, first_attempt: bool) -> _T | None:
+    def take(self, request: Hashable, start: float, marked: bool | None, first_attempt: bool) -> _T | None:
         """The value of the failure that this call repeats, if any. A failure is repeated only once."""
         if request not in self._failures and request not in self._older_failures:
             return None

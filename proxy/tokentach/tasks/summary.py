@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import struct
 from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ Floats = NDArray[np.float64]
 
 COLUMNS: Final = ("start", "duration_s", "calls", "cost", "unfinished", *PARTS)
 
+_pack_row: Final = struct.Struct(f"{len(COLUMNS)}d").pack  # an array is slow to take numbers one by one
+_pack_pair: Final = struct.Struct("2d").pack
 _SLOWEST_KEPT: Final = 10
 _FEWEST_FOR_SLOPE: Final = 5  # small prompts, and as many large ones
 _SMALLEST_SPREAD_TOKENS: Final = 500
@@ -124,6 +127,7 @@ class Totals:
         self._end = -math.inf
 
     def add(self, task: Task) -> None:
+        calls = len(task.steps)
         answered = input_tokens = with_cache_counts = 0
         for step in task.steps:
             if step.retry:
@@ -136,27 +140,29 @@ class Totals:
             if step.input_tokens:
                 input_tokens += step.input_tokens
                 if step.first_token_s is not None and step.cached_input_tokens is not None:
-                    waits = self._waits[step.model]
-                    waits.append(step.input_tokens - step.cached_input_tokens)
-                    waits.append(step.first_token_s)
+                    uncached = step.input_tokens - step.cached_input_tokens
+                    self._waits[step.model].frombytes(_pack_pair(uncached, step.first_token_s))
             if step.missed_tokens is not None:
                 with_cache_counts += 1
             if step.missed_tokens or step.cache_break:
                 self._misses[step.miss_cause or step.cache_break or "unknown"].add(step)
-        self._calls += len(task.steps)
+        self._calls += calls
         self._answered += answered
         self._input_tokens += input_tokens
         self._with_cache_counts += with_cache_counts
         self._conversations.append(hash(task.conversation))
         duration, cost = task.end - task.start, task.cost
-        known = [step.cost for step in task.steps if step.cost is not None] if cost is None else [cost]
+        if cost is not None:
+            self._cost = (self._cost or 0) + cost
+        elif known := [step.cost for step in task.steps if step.cost is not None]:
+            self._cost = sum(known, self._cost or 0)
         if task.end > self._end:
             self._end = task.end
-        if known:
-            self._cost = sum(known, self._cost or 0)
         if task.is_measured:
-            row = [task.start, duration, len(task.steps), math.nan if cost is None else cost]
-            self._rows.fromlist([*row, task.ending == "tools", *astuple(task.time_s)])
+            cost, unfinished = math.nan if cost is None else cost, task.ending == "tools"
+            self._rows.frombytes(
+                _pack_row(task.start, duration, calls, cost, unfinished, *astuple(task.time_s))
+            )
         elif task.ending == "failure":
             self._failed += 1
         if len(self._slowest) < _SLOWEST_KEPT:

@@ -60,7 +60,7 @@ def _split(steps: Sequence[Step], reached: float, after: Step | None) -> tuple[T
         else:
             if (until := start + step.first_token_s) > reached:
                 first_token, reached = first_token + (until - reached), until
-            if (until := until + step.reasoning_s) > reached:
+            if step.reasoning_s and (until := until + step.reasoning_s) > reached:
                 reasoning, reached = reasoning + (until - reached), until
             if (until := start + step.duration_s) > reached:
                 writing, reached = writing + (until - reached), until

@@ -13,7 +13,7 @@ from tokentach.report.model import moment
 from tokentach.report.options import Options
 from tokentach.report.selection import check_filters
 from tokentach.tasks.call import Call
-from tokentach.tasks.linker import link
+from tokentach.tasks.linker import Linker
 from tokentach.tasks.summary import Figures, Summary, Totals, figures
 from tokentach.tasks.task import Task
 
@@ -37,12 +37,20 @@ def build_task_report(log: Log, options: Options, keep: Callable[[Task], None] |
     """`keep` is given every task that the flags choose."""
     check_filters(log, options)
     totals, linkable = Totals(), False
-    for task in link(log.narrow_records(Call)):
+    is_filtered = bool(options.routes or options.workloads or options.models)
+
+    def take(task: Task) -> None:
+        nonlocal linkable
         linkable = linkable or task.has_fingerprints
-        if is_chosen(task, options):
+        if not is_filtered or is_chosen(task, options):
             totals.add(task)
             if keep:
                 keep(task)
+
+    linker = Linker(take)
+    for call in log.narrow_records(Call):
+        linker.add(call)
+    linker.finish()
     if log.input.sample and not log.conversations:
         raise UserError(
             "The log has more requests than --max-records, and too many share one session id or opening "

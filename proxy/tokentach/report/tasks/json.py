@@ -70,7 +70,8 @@ class TaskList:
 
 
 def _as_json(task: Task, slopes: dict[str, float]) -> dict[str, Any]:
-    start, spent = task.start, task.time_s
+    """Rounds with `floor`, as `round` to decimals takes five times as long."""
+    start = task.start
     calls, estimated = [], False
     for step in task.steps:
         missed, estimated = step.missed_tokens, estimated or step.reasoning_estimated
@@ -82,15 +83,17 @@ def _as_json(task: Task, slopes: dict[str, float]) -> dict[str, Any]:
                 step.cache_break,
                 step.model,
                 step.outcome,
-                _rounded(step.start - start),
+                floor((step.start - start) * 1e6 + 0.5) / 1e6,
                 step.duration_s,
                 step.cost,
                 missed,
                 step.miss_cause,
-                step.missed_cost and _rounded(step.missed_cost, 1e12),
-                _rounded(missed * slope) if missed and slope else (0.0 if missed == 0 else None),
+                step.missed_cost and floor(step.missed_cost * 1e12 + 0.5) / 1e12,
+                floor(missed * slope * 1e6 + 0.5) / 1e6
+                if missed and slope
+                else (0.0 if missed == 0 else None),
                 step.diagnosis,
-                step.idle_s and _rounded(step.idle_s),
+                step.idle_s and floor(step.idle_s * 1e6 + 0.5) / 1e6,
                 step.backend_changed,
             )
         )
@@ -100,16 +103,11 @@ def _as_json(task: Task, slopes: dict[str, float]) -> dict[str, Any]:
         "route": task.route,
         "workload": task.workload,
         "start": format_time(start),
-        "duration_s": _rounded(task.end - start),
-        "time_s": _Parts(*[part and _rounded(part) for part in astuple(spent)]),
+        "duration_s": floor((task.end - start) * 1e6 + 0.5) / 1e6,
+        "time_s": _Parts(*[floor(part * 1e6 + 0.5) / 1e6 for part in astuple(task.time_s)]),
         "reasoning_estimated": estimated,
         "cost": task.cost,
         "seen_from_start": task.seen_from_start,
         "ending": task.ending,
         "calls": calls,
     }
-
-
-def _rounded(value: float, steps: float = 1e6) -> float:
-    """To a millionth by default, at a fifth of the cost of `round`."""
-    return floor(value * steps + 0.5) / steps
