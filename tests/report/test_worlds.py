@@ -130,3 +130,80 @@ def test_the_window_suits_the_log(report, log, flags, seconds):
 def test_a_chosen_window_is_named_in_the_text(run):
     text = run("-", stdin="\n".join(map(json.dumps, hour_of(0, 600, (10, 20))))).stdout
     assert "The busiest window of 30s" in text
+
+
+def _day_with_a_step(loads, at):
+    """Half as fast from minute 30 of hour `at`."""
+    return [
+        record
+        for hour, count in enumerate(loads)
+        for half in (0, 1)
+        for record in hour_of(
+            hour,
+            count // 2,
+            (30 * half, 30 * half + 30),
+            output_tps=25 if (hour, half) > (at, 0) else 50,
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    ("loads", "at"),
+    [([100, 160, 240, 340, 460, 560, 620, 600, 520], 3), ([100, 200, 300, 300, 200, 150, 100, 100, 90], 7)],
+    ids=["on the morning ramp", "shortly before the log ends"],
+)
+def test_a_clean_step_needs_no_hours_of_like_load(group, loads, at):
+    result = group(_day_with_a_step(loads, at))
+    assert said(result) == "not_your_load"
+    [change] = result["changes"]
+    assert change["like_for_like"] == pytest.approx(2, rel=0.05)
+    assert change["time"][11:16] in (f"0{at}:29", f"0{at}:30")
+
+
+def test_a_step_that_comes_with_a_jump_in_load_is_not_clean(group):
+    result = group(_day_with_a_step([100, 104, 98, 102, 200, 300, 306, 298, 304], 4))
+    assert (result["verdict"], result["changes"]) == ("capacity", [])
+
+
+def test_stalls_are_not_blamed_on_other_traffic():
+    result = judged(world(worlds.frozen, busy=600))
+    assert said(result) == "unknown"
+    assert result["summary"].startswith("Streams stall at your peak, and the cause is unknown")
+
+
+def test_lost_cache_hits_lead_the_headline_when_they_also_make_a_queue(group):
+    random, free, log = np.random.default_rng(0), 0, []
+    for hour, count in enumerate([150, 160, 250, 500, 800, 850, 780, 400, 200, 150]):
+        for time in np.sort(hour * 3_600 + random.uniform(0, 3_600, count)):
+            cached = 19_400 * (random.random() > (0.35 if count > 700 else 0.01))
+            free = max(free, time) + (20_000 - cached) / 6_000 * random.lognormal(0, 0.15)
+            sizes = {"input_tokens": 20_000, "cached_input_tokens": cached, "output_tokens": 100}
+            timings = {"ttft_s": free - time, "duration_s": free - time + 2, "objective_met": True}
+            log += hour_of(0, 1, (time / 60, time / 60), **sizes, **timings)
+    result = group(log)
+    assert said(result) == "your_traffic"
+    assert result["summary"].startswith("Cache hits fell at your peak")
+    assert result["summary"].endswith("before you buy capacity. The objective still held in every hour.")
+
+
+def test_a_verdict_that_rests_on_bunches_cites_them(group):
+    random, free, log = np.random.default_rng(0), 0, []
+    for time in np.sort(random.uniform(0, 4 * 3_600, 2_400)):
+        free = max(free, time) + 2 * random.lognormal(0, 0.2)
+        log += hour_of(0, 1, (time / 60, time / 60), ttft_s=free - time, duration_s=free - time + 2)
+    assert re.search(r"after a bunch of requests, the next ones wait \d\.\d+. as long", group(log)["summary"])
+
+
+def test_waits_that_a_timeout_holds_level_are_no_step(group):
+    """Just past its capacity, the server's queue fills at once and stays as long as callers will wait."""
+    random, free, log = np.random.default_rng(0), 0, []
+    for hour, count in enumerate([150, 200, 250, 300, 350, 550, 700, 850, 900, 900]):
+        for time in np.sort(hour * 3_600 + random.uniform(0, 3_600, count)):
+            if (wait := max(free - time, 0) + 0.5) > 30:
+                ended = {"outcome": "client_closed", "unanswered": True, "ttft_s": None, "output_tps": None}
+                log += hour_of(0, 1, (time / 60, time / 60), **ended, duration_s=30)
+            else:
+                free = time + wait + 8
+                log += hour_of(0, 1, (time / 60, time / 60), ttft_s=wait, duration_s=wait + 8)
+    result = group(log)
+    assert (said(result), result["changes"]) == ("your_traffic", [])

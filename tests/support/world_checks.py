@@ -82,7 +82,7 @@ CHECKS = {
     ),
     "Streams freeze at the peak": Check(
         worlds.frozen,
-        says("other_traffic", "unknown"),
+        says("unknown"),
         [{}, {"marked": True, "busy": 200}],
         [{"share": 0.15, "timeout_s": 30}, {"share": 0.4, "busy": 150, "timeout_s": 120}],
     ),

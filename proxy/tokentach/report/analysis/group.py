@@ -138,11 +138,11 @@ class Analysis:
         self._add_hours(group)
         streamed = waits_for_first_token(self.requests)
         if self._decision is None:
+            group.headroom = self._headroom(group)
             group.needs, missing, group.advice = shortfall(self.requests, self.windows, self.choice, options)
             group.summary = f"{headline.worst_wait(group, options, streamed=streamed)} {missing}".strip()
         else:
             self._add_verdict(group, self._decision, streamed=streamed)
-        group.headroom = self._headroom(group)
         group.slowest_requests_by, group.slowest_requests = slowest_requests(
             group, self._decision, self.requests
         )
@@ -163,6 +163,7 @@ class Analysis:
         group.slow_parts, group.growth = evidence.slow_parts(), evidence.growth()
         group.basis = basis_of(decision, self.requests, self.windows, self.choice)
         group.slow_windows = [moment(start) for start in self.windows.start[evidence.slow_windows()]]
+        group.headroom = self._headroom(group)
         group.warnings += evidence.warnings()
         situation = headline.situation_of(group, decision.findings[0], evidence, self._options)
         group.summary = headline.summary(group, situation, self._options, streamed=streamed)

@@ -82,6 +82,11 @@ def waits_for_first_token(model: Requests) -> bool:
     return bool(2 * np.count_nonzero(model["wait_s"] == model["ttft_s"]) > len(known(model["wait_s"])))
 
 
+def mostly_stalls(model: Requests) -> bool:
+    """Whether most of the requests that went unserved did so by stalling."""
+    return bool(2 * model["stalled"].sum() > np.nansum(model["unserved"]))
+
+
 def _unanswered(model: Requests, gave_up: Mask, streamed: Mask) -> Mask:
     said = model.flags(lambda kind: kind.unanswered)
     met = model.flags(lambda kind: kind.objective_met)

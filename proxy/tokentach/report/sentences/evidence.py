@@ -11,6 +11,7 @@ from tokentach.records.table import Ints, Mask, Requests
 from tokentach.report import words
 from tokentach.report.analysis.basis import mean
 from tokentach.report.analysis.figures import WAIT_PARTS
+from tokentach.report.analysis.waits import mostly_stalls
 from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Bunching, Change, Effect, Group, Growth, Ratio, SlowPart, moment
 from tokentach.report.options import Options, format_duration
@@ -98,6 +99,22 @@ class Evidence:
     def bunches_are_suspect(self) -> bool:
         response = self._decision.response
         return bool(response and response.z > _HINT_Z and response.slope > _HINT_SLOPE)
+
+    @property
+    def size_outweighs_load(self) -> bool:
+        """Whether the requests' sizes add more than load does to the slowdown behind the verdict."""
+        series, gap = self._decision.findings[0].series, math.log1p(self._options.min_gap_percent / 100)
+        return any(
+            test.as_they_came.effect - test.like_for_like.effect > max(test.like_for_like.effect, gap)
+            for test in self._decision.tests
+            if series is None or test.series.measure == series.measure
+        )
+
+    @property
+    def only_stalls(self) -> bool:
+        """Whether the verdict rests on unserved requests, most of which stalled."""
+        series = self._decision.findings[0].series
+        return bool(series and series.measure == "unserved" and mostly_stalls(self._requests))
 
     @property
     def drifts(self) -> bool:
@@ -201,6 +218,8 @@ class Evidence:
 
     def _about_bunching(self) -> str:
         found, cause = self.bunching(), self._decision.cause
+        if cause == "unknown" and self.only_stalls:
+            return "The log cannot tell whose load it is, since a stream can freeze long after it began."
         if found and cause == "unknown" and self._decision.responds:
             return (
                 f"When your own requests happen to bunch, the next ones seem slower (z = {found.z:.1f}), but "
@@ -217,13 +236,8 @@ class Evidence:
                 "When your own requests happen to bunch, the next ones are no slower, or too little to "
                 "explain the peak. So the traffic in this log is not what fills the server."
             )
-        what = (
-            "fail more often than"
-            if found.measure == "unserved"
-            else f"wait {words.times(found.slowdown.value)} as long for {_MEASURES[found.measure]} as"
-        )
         return (
-            f"When your own requests happen to bunch, the next ones {what} after a lull "
+            f"When your own requests happen to bunch, the next ones {after_a_bunch(found)} "
             f"(z = {found.z:.1f}). Only a server or quota that you are filling does that."
         )
 
@@ -294,6 +308,12 @@ def about_the_wait(group: Group, options: Options) -> Iterator[str]:
     if sum(parts.values()) >= total / 10:
         listed = "; ".join(f"{label} {words.seconds(seconds)}" for label, seconds in parts.items())
         yield f"Of the slowest {options.window_name}'s mean wait of {words.seconds(total)}: {listed}."
+
+
+def after_a_bunch(found: Bunching) -> str:
+    if found.measure == "unserved":
+        return "fail more often than after a lull"
+    return f"wait {words.times(found.slowdown.value)} as long for {_MEASURES[found.measure]} as after a lull"
 
 
 def _as_ratio(*logarithms: float) -> Ratio:

@@ -7,7 +7,7 @@ from tokentach.report import words
 from tokentach.report.analysis.headroom import ALLOWED_MISSES
 from tokentach.report.model import Basis, Change, Group, Period, SlowPart
 from tokentach.report.options import Options
-from tokentach.report.sentences.evidence import Evidence
+from tokentach.report.sentences.evidence import Evidence, after_a_bunch
 from tokentach.report.sentences.situations import SITUATIONS, Situation
 from tokentach.report.verdict.findings import Finding
 
@@ -21,6 +21,7 @@ _CHANGED: Final = {
     (True, True): "Failures rose",
     (True, False): "Failures fell",
 }
+_ABOUT_THE_CACHE: Final = (SITUATIONS["cache"], SITUATIONS["cache_and_load"])
 _SIZES: Final = {
     "input_tokens_mean": "prompt",
     "reasoning_tokens_mean": "reasoning",
@@ -41,6 +42,12 @@ def situation_of(group: Group, finding: Finding, evidence: Evidence, options: Op
         name = "unexplained"
     elif name in ("heavier_requests", "not_enough_data") and heavier_by == ["cached_input_share"]:
         name = "cache"
+    elif group.caused_by and heavier_by == ["cached_input_share"] and evidence.size_outweighs_load:
+        name = "cache_and_load"
+    elif name == "your_traffic" and finding.series is None and group.bunching:
+        name = "bunches"
+    elif name == "unknown" and evidence.only_stalls:
+        name = "stalls"
     elif name == "heavier_requests" and heavier_by == ["reasoning_tokens_mean"]:
         name = "reasoning"
     elif name == "steady" and _poorly_served(group, options):
@@ -76,6 +83,7 @@ def summary(group: Group, situation: Situation, options: Options, *, streamed: b
         rollout=change and change.field and words.rollout(change.field),
         changed=change and _CHANGED[change.measure == "unserved", change.like_for_like > 1],
         step=change and words.when(change.time, options),
+        bunched=group.bunching and after_a_bunch(group.bunching),
         part=part and words.part(part.field, part.value),
     )
     if basis and situation is not SITUATIONS["lagging"]:
@@ -98,13 +106,18 @@ def _also(group: Group, situation: Situation, options: Options) -> Iterator[str]
     if names := [words.part(part.field, part.value) for part in parts]:
         yield f"Also worse than the others: {words.listed(names, 3)}."
     if group.changes and "{step}" not in situation.finding:
-        yield f"Speed also changed in one step at {words.when(group.changes[0].time, options)}."
+        change = group.changes[0]
+        what = _CHANGED[change.measure == "unserved", change.like_for_like > 1].lower()
+        size = "" if change.measure == "unserved" else f", to {words.times(change.like_for_like)} the time"
+        yield f"Also, {what} in one step at {words.when(change.time, options)}{size}."
     if group.growth and situation is not SITUATIONS["growth"]:
         yield f"It was also slow as traffic grew, at {words.when(group.growth.time, options)}."
     basis = group.basis
-    if basis and "cached_input_share" in basis.heavier_by and situation is not SITUATIONS["cache"]:
+    if basis and "cached_input_share" in basis.heavier_by and situation not in _ABOUT_THE_CACHE:
         hits, usual = (words.share(each.cached_input_share or 0) for each in (basis.slow, basis.usual))
         yield f"Cache hits fell too, from {usual} to {hits}."
+    if group.verdict == "capacity" and group.headroom.basis == "at_least":
+        yield f"The objective still held in every {options.window_name}."
 
 
 def _cited(basis: Basis, situation: Situation, options: Options) -> str:
@@ -127,7 +140,7 @@ def _cited(basis: Basis, situation: Situation, options: Options) -> str:
     cited = f"{at} {cited} {against}"
     if slow.unanswered_share >= _NOTABLE_SHARE:
         cited += f", and {words.share(slow.unanswered_share)} got no answer"
-    if situation is SITUATIONS["cache"]:
+    if situation in _ABOUT_THE_CACHE:
         hits, usual_hits = (words.share(each.cached_input_share or 0) for each in (slow, usual))
         return f"{cited}, with {hits} of prompt tokens cached against {usual_hits}"
     sizes = [name for name in basis.heavier_by if name in _SIZES]

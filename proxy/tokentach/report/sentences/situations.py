@@ -17,16 +17,29 @@ _AT_A_QUIET_TIME: Final = (
 )
 _ROLL_BACK: Final = "If it is slower and that was not intended, roll it back."
 
+_FOR_OUR_TRAFFIC: Final = (
+    "On your own server, add replicas or raise its batch limit. With a provider, raise your quota or "
+    "reserved throughput.",
+    _MOVE_WORK,
+    "Shorter prompts and replies lighten the load as much as fewer requests do.",
+)
+_FOR_THE_CACHE: Final = (
+    "On your own server, give the prefix cache more memory, and route each conversation to one "
+    "replica. With a provider, send a cache key or ask for a longer cache lifetime.",
+    "Run tokentach tasks LOG to see whether your own prompts broke the cache.",
+)
+
 SITUATIONS: Final = {
     "your_traffic": Situation(
         "Your own traffic fills the server or its quota",
         "add capacity, or move work off the peak",
-        (
-            "On your own server, add replicas or raise its batch limit. With a provider, raise your quota or "
-            "reserved throughput.",
-            _MOVE_WORK,
-            "Shorter prompts and replies lighten the load as much as fewer requests do.",
-        ),
+        _FOR_OUR_TRAFFIC,
+    ),
+    "bunches": Situation(
+        "Your own traffic fills the server or its quota in bursts: after a bunch of requests, the next ones "
+        "{bunched}",
+        "add capacity, or spread the requests out",
+        _FOR_OUR_TRAFFIC,
     ),
     "growth": Situation(
         "Your own traffic fills the server while it grows fast, until capacity catches up",
@@ -72,10 +85,20 @@ SITUATIONS: Final = {
     "cache": Situation(
         "Cache hits fell in the slow {window}s, so more of each prompt had to be read again",
         "find out why the cache misses then",
+        _FOR_THE_CACHE,
+    ),
+    "cache_and_load": Situation(
+        "Cache hits fell at your peak, which explains more of the slowdown than load does",
+        "find out why the cache misses then, before you buy capacity",
+        _FOR_THE_CACHE,
+    ),
+    "stalls": Situation(
+        "Streams stall at your peak, and the cause is unknown",
+        "find out where they freeze before you buy capacity",
         (
-            "On your own server, give the prefix cache more memory, and route each conversation to one "
-            "replica. With a provider, send a cache key or ask for a longer cache lifetime.",
-            "Run tokentach tasks LOG to see whether your own prompts broke the cache.",
+            "Look up the stalled requests' ids in the logs of the server and of any gateway before it. A "
+            "server that is short of KV cache pauses streams that it has begun.",
+            _AT_A_QUIET_TIME,
         ),
     ),
     "not_your_load": Situation(

@@ -9,6 +9,7 @@ import numpy as np
 
 from tokentach.records.table import Mask, Requests
 from tokentach.report.analysis.load import Arrivals
+from tokentach.report.analysis.waits import mostly_stalls
 from tokentach.report.analysis.windows import Windows
 from tokentach.report.model import Cause
 from tokentach.report.options import Options
@@ -41,7 +42,7 @@ class Decision:
     findings: list[Finding]  # the first gives the verdict
     tests: list[LoadTest]
     series: list[Series]
-    response: Response | None  # the clearest response to bunches
+    response: Response | None  # the largest clear response to bunches, or else the clearest
     cause: Cause  # of any slowdown with load, whatever the verdict
     responds: bool  # whether our own bunches probably slow the server
 
@@ -57,12 +58,14 @@ def decide(
         return None
     typical = [series for series in all_series if not series.tail]
     found = [each for one in typical for source in sources for each in responses(one, model, source, windows)]
-    bunch_effect = max((_size_of(each, typical) for each in found if each.z > _CLEAR_Z), default=0)
+    clear = sorted((each for each in found if each.z > _CLEAR_Z), key=lambda each: -_size_of(each, typical))
+    bunch_effect = _size_of(clear[0], typical) if clear else 0
     response = max(found, key=lambda each: each.z, default=None)
     # Only a server that we are filling can have a backlog of ours.
-    queued = any(each.z > _CLEAR_Z and each.slope > _FULL for each in found if each.horizon_s is None)
+    queued = any(each.slope > _FULL for each in clear if each.horizon_s is None)
     filling = bunch_effect > gap or queued
-    if response and response.z > _CLEAR_Z:
+    if response and clear:
+        response = next(each for each in clear if each.arrivals is response.arrivals)
         # A server with few slots is filled by long replies, whatever the prompts.
         loads = loads_of("server", response.arrivals, windows, loads, ["output"])
         loads += backlogs_of(response.arrivals, windows) if filling else ()
@@ -77,17 +80,16 @@ def decide(
         all_series = list(series_of(model, window, usable, fewest)) or all_series
 
     # A backlog lasts for hours like a step. Until it is large, it hardly changes how fast the server writes.
-    overloaded = queued or (
-        responds and any(np.ptp(each.like_for_like.value) > _OVERLOAD for each in typical)
-    )
-    trusted = () if overloaded else ("output_tps",) if filling else get_args(Measure)
-    search = [index for index, each in enumerate(all_series) if each.measure in trusted and not each.tail]
+    widest = float(max(np.ptp(each.like_for_like.value) for each in typical))
+    overloaded = queued or (responds and widest > _OVERLOAD)
+    trusted = ("output_tps",) if filling or overloaded else get_args(Measure)
+    search = {at: overloaded for at, one in enumerate(all_series) if one.measure in trusted and not one.tail}
     level_series, steps = without_steps(all_series, model, loads, windows, gap, search)
     judged = [_judge_series(series, loads, gap, filling=filling) for series in level_series]
     findings += [*steps, *(each for _, own in judged for each in own)]
     findings += [Finding("capacity", bunch_effect)] if filling else ()
     findings.sort(key=lambda each: _rank(each, math.inf if overloaded else 3_600 / windows.seconds))
-    cause = "your_traffic" if filling or growth else _cause(findings, found, gap)
+    cause = "your_traffic" if filling or growth else _cause(findings, found, gap, stalls=mostly_stalls(model))
     all_tests = [test for tests, _ in judged for test in tests]
     return Decision(findings or [Finding("steady")], all_tests, all_series, response, cause, responds)
 
@@ -107,7 +109,7 @@ def _rank(finding: Finding, lasting_windows: float) -> tuple[int, bool, float]:
     return order, bool(finding.series and finding.series.tail), -finding.strength
 
 
-def _cause(findings: list[Finding], found: list[Response], gap: float) -> Cause:
+def _cause(findings: list[Finding], found: list[Response], gap: float, *, stalls: bool) -> Cause:
     """For a server whose response to bunches, if it has one, is too small to be a gap by itself."""
     tests = [each.test for each in findings if each.verdict == "capacity" and each.test]
     effect = min(tests[0].like_for_like.effect, 1) if tests else gap
@@ -115,7 +117,8 @@ def _cause(findings: list[Finding], found: list[Response], gap: float) -> Cause:
     if any(each.z > _CLEAR_Z and each.slope > _OUR_SHARE * effect for each in recent):
         return "your_traffic"
     # Other traffic is named only if the typical request is slower beyond doubt, and ours is ruled out.
-    typical = [test for test in tests if not test.series.tail]
+    # Bunches cannot rule that out for stalls, since load that comes after a stream began can freeze it.
+    typical = [one for one in tests if not (one.series.tail or (stalls and one.series.measure == "unserved"))]
     proved = any(test.like_for_like.chance_of_none < BEYOND_DOUBT for test in typical)
     # Callers that send less when the server is slow hide any response, or make it negative.
     closed_loop = "workers" in [test.load.name for test in tests] or any(each.z < -_CLEAR_Z for each in found)

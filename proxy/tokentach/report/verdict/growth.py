@@ -39,15 +39,14 @@ def slow_in_growth(
     worst = int(level.argmax())
     confined = follows[worst] and excess[follows] @ excess[follows] >= _MOST_OF_IT * excess @ excess
     # Once it has caught up, the server takes as much without slowing. One that is simply full never does.
-    calm, lead_up = (
-        judged & ~follows & (level < level[worst] / 3),
-        slice(max(worst - _DRAINS_IN, 0), worst + 1),
-    )
+    calm = judged & ~follows & (level < level[worst] / 3)
+    lead_up = slice(max(worst - _DRAINS_IN, 0), worst + 1)
     work = np.array([load, *(arrivals.total(unit, start, seconds) for unit in ("prompt", "output"))]).T
     copes = np.sum(calm & (work >= 0.9 * work[lead_up].max(axis=0)).all(axis=1)) >= _DRAINS_IN
     fastest = np.argsort(-factor * grows)[: len(start) // _FASTEST_ONE_IN]
     in_step = len(fastest) and np.median((level * grows)[fastest]) > level[worst] / 2
-    if not (excess[worst] > gap and confined and copes and (responds or in_step)):
+    signs = responds + bool(in_step)  # the more of them, the smaller the slowdown that can be trusted
+    if not (signs and excess[worst] > gap * (1 - signs / 2) and confined and copes):
         return None
     grew = float(factor[lead_up].max())
     growth = Growth(moment(start[worst]), grew, span, series.measure, float(np.exp(level[worst])))

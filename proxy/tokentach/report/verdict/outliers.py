@@ -79,9 +79,7 @@ def _shifted(
 
     by_size = np.logaddexp.reduce(log_odds, axis=0)
     best = int(by_size.argmax())
-    if (
-        np.logaddexp.reduce(by_size) < math.log(_ODDS_NEEDED)
-        or effect[log_odds[:, best].argmax(), best] <= gap
-    ):
+    likeliest_effect = effect[log_odds[:, best].argmax(), best]
+    if np.logaddexp.reduce(by_size) < math.log(_ODDS_NEEDED) or likeliest_effect <= gap:
         return None
     return np.isin(np.arange(total), order[: best + 1])

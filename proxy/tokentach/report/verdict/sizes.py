@@ -83,37 +83,22 @@ class _Curve:
 
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        self._knots = [
-            np.linspace(amount.min(), amount.max(), self._knot_count(amount) + 2)[1:-1]
-            for amount in sizes.amounts
-        ]
-        self.prior = np.repeat(
-            [_SLOPE, _INTERACTION, _BEND],
-            [
-                len(sizes.amounts) + len(sizes.shares),
-                math.comb(len(sizes.amounts), 2),
-                sum(map(len, self._knots)),
-            ],
-        )
+        self._knots = [self._knots_of(amount) for amount in sizes.amounts]
+        slopes, pairs = len(sizes.amounts) + len(sizes.shares), math.comb(len(sizes.amounts), 2)
+        self.prior = np.repeat([_SLOPE, _INTERACTION, _BEND], [slopes, pairs, sum(map(len, self._knots))])
 
     @staticmethod
-    def _knot_count(amount: Floats) -> int:
-        return min(int(np.ptp(amount) / _KNOT_SPACING), _MOST_KNOTS)
+    def _knots_of(amount: Floats) -> Floats:
+        count = min(int(np.ptp(amount) / _KNOT_SPACING), _MOST_KNOTS)
+        return np.linspace(amount.min(), amount.max(), count + 2)[1:-1]
 
     def terms(self, rows: Ints | slice) -> Floats:
         """A row for each term, a column for each request."""
         amounts = [amount[rows] for amount in self._sizes.amounts]
-        return np.vstack(
-            [
-                *amounts,
-                *(share[rows] for share in self._sizes.shares),
-                *(one * other for one, other in combinations(amounts, 2)),
-                *(
-                    np.abs(amount - knots[:, None]) / 2
-                    for amount, knots in zip(amounts, self._knots, strict=True)
-                ),
-            ]
-        )
+        shares = (share[rows] for share in self._sizes.shares)
+        interactions = (one * other for one, other in combinations(amounts, 2))
+        bends = (np.abs(each - knots[:, None]) / 2 for each, knots in zip(amounts, self._knots, strict=True))
+        return np.vstack([*amounts, *shares, *interactions, *bends])
 
 
 def fit_size_cost(slowness: Floats, sizes: Sizes, window: Ints) -> SizeCost:
