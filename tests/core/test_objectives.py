@@ -220,6 +220,13 @@ def test_the_allowance_for_reasoning_ends_with_the_first_answer_that_reasoned():
     assert left(100, judge=judge, request=WITH_EFFORT).unanswered
 
 
+def test_without_usage_answers_shorten_the_allowance_for_reasoning_and_never_lengthen_it():
+    options = {"judge": Judge(), "request": WITH_EFFORT}
+    for wait in (40, 400):
+        assert judged(answer(wait, usage=False), **options).objective_met is None
+        assert [left(at, **options).unanswered for at in (30, 50)] == [False, True]
+
+
 def test_a_long_prompt_is_not_overdue_while_it_is_read():
     request = chat_request(prompt="word" * 100_000)
     assert [left(at, request=request).unanswered for at in (20, 30)] == [False, True]

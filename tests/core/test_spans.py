@@ -261,7 +261,7 @@ def plug_ins(tmp_path, monkeypatch):
 
 def test_an_installed_id_generator_detector_and_credential_provider_are_used(plug_ins, tmp_path):
     env = {
-        "PYTHONPATH": tmp_path,
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH")))),
         "OTEL_PYTHON_ID_GENERATOR": "sevens",
         "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "rack",
         "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "signed",

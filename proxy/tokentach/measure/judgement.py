@@ -5,6 +5,7 @@ asked. The proxy's own delay is never held against the provider.
 """
 
 from enum import Enum, auto
+from math import inf
 from typing import Final
 
 from tokentach.config.schema import Objectives
@@ -59,8 +60,11 @@ class Judge:
                 record.objective_met = False
         elif record.stream:
             soon_enough = self._soon_enough(record, objectives, progress, delivery)
-            record.objective_met = _both(soon_enough, _fast_enough(record, objectives, delivery))
-            if record.objective_met:
+            fast_enough = _fast_enough(record, objectives, delivery)
+            record.objective_met = _both(soon_enough, fast_enough)
+            # Without usage, a wait for reasoning cannot be judged. But it can shorten the first allowance.
+            is_blind = progress.says_reasoning and delivery.hidden_tokens is None and soon_enough is None
+            if record.objective_met or (is_blind and fast_enough and (record.ttft_s or inf) < _REASONING_S):
                 self._learn(record, progress, delivery, record.ttft_s or 0)
         elif _is_healthy_whole_reply(record, objectives, progress):
             self._learn(record, progress, delivery, ended_s)
@@ -104,8 +108,6 @@ class Judge:
         return False if answered and not (reasoned or progress.says_reasoning) else None
 
     def _learn(self, record: Record, progress: Progress, delivery: Delivery, waited_s: float) -> None:
-        if progress.says_reasoning and delivery.hidden_tokens is None:
-            return  # only the quickest of such answers can be seen to be healthy, and they are not the usual
         reasoned = progress.says_reasoning or bool(delivery.hidden_tokens)
         if progress.stream:
             self._usual.add(record, Wait.FIRST_CONTENT, waited_s, reasoned=reasoned)
