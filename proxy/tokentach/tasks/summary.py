@@ -178,7 +178,7 @@ class Totals:
         """By the names in `COLUMNS`, a value for each whole task. NaN is unknown."""
         columns = dict(zip(COLUMNS, np.frombuffer(self._rows).reshape(-1, len(COLUMNS)).T, strict=True))
         whole = are_whole(columns["start"] + columns["duration_s"], columns["unfinished"], self._end)
-        return {name: column[whole] for name, column in columns.items()}
+        return columns if whole.all() else {name: column[whole] for name, column in columns.items()}
 
     def summary(self) -> Summary:
         columns = self.columns()
