@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Final, Generic, TypeVar
 
+from tokentach.observe.scheduler import Job
+
 _T = TypeVar("_T", bound=Hashable)
 
 _OVERLAP_S: Final = 0.25  # a client may act on a reply's last event before the stream closes
@@ -16,8 +18,11 @@ _LONGEST_WAIT_S: Final = 5  # a record that a fault has lost must not hold up th
 
 
 class InOrder(Generic[_T]):
-    def __init__(self, send: Callable[[_T], None]) -> None:
+    """`call_again` runs a job a little later, as no other call may come to end a wait."""
+
+    def __init__(self, send: Callable[[_T], None], call_again: Callable[[Job], None]) -> None:
         self._send = send
+        self._call_again = call_again
         self._ended_at: OrderedDict[_T, float] = OrderedDict()
         self._ready: set[_T] = set()
 
@@ -38,10 +43,15 @@ class InOrder(Generic[_T]):
             self._ended_at.pop(call, None)
             self._send_ready()
 
-    def _send_ready(self) -> None:
+    def stop_waiting(self) -> None:
+        self._send_ready(longest_wait_s=0)
+
+    def _send_ready(self, longest_wait_s: float = _LONGEST_WAIT_S) -> None:
         while self._ended_at:
             call, ended_at = next(iter(self._ended_at.items()))
-            if call not in self._ready and perf_counter() - ended_at < _LONGEST_WAIT_S:
+            if call not in self._ready and perf_counter() - ended_at < longest_wait_s:
+                if self._ready:
+                    self._call_again(self._send_ready)
                 return
             del self._ended_at[call]
             if call in self._ready:

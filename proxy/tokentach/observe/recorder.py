@@ -26,6 +26,7 @@ from tokentach.measure.meter import Meter, printable, seconds
 from tokentach.observe.faults import ReportFault
 from tokentach.observe.headers import HeaderReader
 from tokentach.observe.in_order import InOrder
+from tokentach.observe.scheduler import DelayQueue
 from tokentach.record import GENERATION_OPERATIONS, Operation, Record, format_time
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.wire.backend import backend_in
@@ -75,7 +76,7 @@ class Recorder:
         self._report = report
         self._headers = HeaderReader(config.settings)
         self._judge = Judge()
-        self._in_order = InOrder(self._publish)
+        self._in_order = InOrder(self._publish, DelayQueue(1, report).add)
         self._tasks = TaskMetrics(telemetry.metrics)
         telemetry.metrics.store.before_reading.append(lambda: self._tasks.expire(time.time()))
         self._in_flight: Counter[tuple[str, str]] = Counter()
@@ -159,6 +160,10 @@ class Recorder:
     def publish(self, opened: OpenRecord) -> None:
         self.close(opened)
         self._in_order.send(opened, opened.started_at)
+
+    def stop_waiting(self) -> None:
+        """Publishes the records that wait only for an earlier one."""
+        self._in_order.stop_waiting()
 
     def _publish(self, opened: OpenRecord) -> None:
         """Each sink fails alone."""
