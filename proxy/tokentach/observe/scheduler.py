@@ -37,7 +37,8 @@ class DelayQueue:
     def _arm(self, wait_s: float) -> None:
         self._armed = True
         if wait_s > 0:
-            self._loop.call_later(wait_s + _BATCH_S, self._run_due_jobs)
+            # uvloop reads no socket between a timer and what it calls soon, so the timer takes no step.
+            self._loop.call_later(wait_s + _BATCH_S, self._arm, 0)
         else:
             self._loop.call_soon(self._run_due_jobs)
 
