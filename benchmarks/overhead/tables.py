@@ -92,9 +92,13 @@ async def formats(bench):
                     await bench.fill_pool(target, tls)
             form = FORMATS[name]
             load = (bench.provider, Ask(form, tls=tls), _STREAMS, 1, 0.4)
+            cpu_before = bench.tokentach.cpu_seconds()
             if form.family not in baselines:
                 baselines[form.family] = await drive(bench.nginx, *load)
+            # Spans leave every few seconds, so those of the row before may have left during nginx's turn.
+            meanwhile_s = bench.tokentach.cpu_seconds() - cpu_before
             ours = await drive(bench.tokentach, *load)
+            ours.cpu_s += meanwhile_s
             figures = _per_chunk(baselines[form.family], ours)
             ratios += [] if form.is_websocket else [figures["ratio"]]
             yield name + suffix, figures | await bench.accuracy(ours)
