@@ -1,1 +1,1 @@
-"""How close the proxy's figures are to independent ones. docs/accuracy.md holds the results."""
+"""How close the proxy's figures are to independent ones. docs/evidence.md holds the results."""
