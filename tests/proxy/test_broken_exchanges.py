@@ -321,7 +321,9 @@ def upload_in_chunks(caller, size):
         time.sleep(0.01)
         for part in (body, b""):
             client.send_chunk(part)
-        return client.status()
+        status = client.status()
+        client.read_body()  # leaving before it has come would close the upstream's connection
+        return status
 
 
 def test_chunked_uploads_share_a_connection(caller, upstream):
