@@ -113,7 +113,7 @@ def test_the_windows_of_compressed_replies_count_as_memory(start_proxy, upstream
 
     upstream.script, before = stay_open, proxy.resident_mib()
     clients = [Client(proxy.port).request(f"/up{CHAT}", chat_request()) for _ in range(count)]
-    assert all(client.status() == 200 for client in clients)
+    assert all(client.status() == 200 and next(client.body_parts()) for client in clients)
     for client in clients:
         client.close()
     assert all(record["ttft_s"] for record in proxy.records(count))
