@@ -147,6 +147,7 @@ def test_a_blocked_standard_output(start_proxy, upstream):
         limits={"flush_seconds": 0.2},
         options={"stdout": subprocess.PIPE},
     )
-    assert relays(caller, 60)
-    wait_for(lambda: caller.proxy.metric("dropped_total", what="log_line") > 0)
+    # The writer's first batch can be of any size, and only the lines after it fill the queue.
+    wait_for(lambda: relays(caller, 30) and caller.proxy.metric("dropped_total", what="log_line") > 0)
+    assert relays(caller)
     assert caller.proxy.stop() == 0
