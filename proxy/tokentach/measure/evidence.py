@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 from tokentach.measure.meter import Meter
 from tokentach.measure.speed import timed_tokens
+from tokentach.measure.token_estimate import BYTES_PER_TOKEN
 from tokentach.record import Record
 from tokentach.wire.facts import Facts
 from tokentach.wire.pieces import (
@@ -17,7 +18,6 @@ from tokentach.wire.pieces import (
     TOOL_NAME,
 )
 
-_BYTES_PER_TOKEN: Final = 4
 _WRAPPER_TOKENS: Final = 32  # counted by the provider and carried by no event, as around a tool call
 _AT_ONCE_S: Final = 0.05
 _SPARE_TOKENS: Final = 4  # so that one ordinary gap in a reply of a few tokens proves nothing
@@ -56,7 +56,7 @@ def progress_of(meter: Meter) -> Progress:
     if prompt_tokens := facts.total_input:
         prompt_tokens = max(prompt_tokens - facts.counts.get("cache_read", 0), 0)
     else:
-        prompt_tokens = meter.prompt.tokens if meter.prompt else meter.request.size // _BYTES_PER_TOKEN
+        prompt_tokens = meter.prompt.tokens if meter.prompt else meter.request.size // BYTES_PER_TOKEN
     shows_reasoning = content.has_hidden_reasoning or (
         facts.reasoning_is_summary and content.with_reasoning is not None
     )

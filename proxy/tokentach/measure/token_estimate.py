@@ -7,7 +7,7 @@ from typing import Final
 # all at once, a long text can make tiktoken panic.
 SLICE_CHARS: Final = 16 * 1024
 _MAX_WAITING_CHARS: Final = 16 * SLICE_CHARS  # where more comes at once, this much is its sample
-_BYTES_PER_TOKEN: Final = 4
+BYTES_PER_TOKEN: Final = 4
 _PROMPT_SAMPLES: Final = 16
 _PROMPT_SAMPLE_CHARS: Final = 2 * SLICE_CHARS // _PROMPT_SAMPLES
 
@@ -24,7 +24,7 @@ def utf8_length(text: str) -> int:
 
 def tokens_from_characters(text: str) -> float:
     """Without a vocabulary: four ASCII characters a token, and fewer in scripts that take more bytes."""
-    return utf8_length(text) / _BYTES_PER_TOKEN
+    return utf8_length(text) / BYTES_PER_TOKEN
 
 
 class TokenEstimate:
@@ -94,4 +94,4 @@ class TokenEstimate:
             size = utf8_length(text)
         self._waiting += text
         self._kept_bytes += size
-        self._tokens += size / _BYTES_PER_TOKEN
+        self._tokens += size / BYTES_PER_TOKEN
