@@ -91,13 +91,14 @@ def test_a_flood_of_empty_gzip_members_is_given_up_early(monkeypatch):
     started, start = [], zlib.decompressobj
     monkeypatch.setattr(zlib, "decompressobj", lambda *options: started.append(1) or start(*options))
     with pytest.raises(Unreadable):
-        list(Inflater("gzip", 16 << 20).slices(gzip.compress(b"") * 150_000))
+        list(Inflater("gzip", 16 << 20).slices([(0, gzip.compress(b"") * 150_000)]))
     assert len(started) < 5000
 
 
 def test_a_member_for_each_event_is_no_flood():
     member = gzip.compress(chat("a"))
-    assert b"".join(Inflater("gzip", 10_000).slices(member * 5000)) == chat("a") * 5000
+    slices = Inflater("gzip", 10_000).slices([(0, member * 5000)])
+    assert b"".join(plain for _, plain in slices) == chat("a") * 5000
 
 
 @pytest.mark.parametrize(

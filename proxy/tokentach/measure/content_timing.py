@@ -53,8 +53,10 @@ class ContentTiming:
         self._last_kind = kind
 
     def _pause_windows(self, choice: int) -> None:
-        for window in filter(None, (self.windows.get(choice), self._merged)):
+        if window := self.windows.get(choice):
             window.paused = True
+        if self._merged:
+            self._merged.paused = True
 
     def merge_choices(self) -> None:
         """For a reply that turns out to have one choice: some servers number their chunks in its index."""

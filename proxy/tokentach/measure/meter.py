@@ -25,7 +25,7 @@ from tokentach.measure.token_estimate import TokenEstimate
 from tokentach.record import Record, SkipReason
 from tokentach.wire.billing import Bill
 from tokentach.wire.decoding import Unreadable
-from tokentach.wire.encodings import SLICE_BYTES
+from tokentach.wire.encodings import Read
 from tokentach.wire.endpoints import Endpoint
 from tokentach.wire.facts import Facts
 from tokentach.wire.fingerprint import fingerprint_request
@@ -107,25 +107,18 @@ class Meter:
         for _ in self.feed_in_steps([(at, data)]):
             pass
 
-    def feed_in_steps(self, reads: list[tuple[float, bytes]]) -> Iterator[None]:
+    def feed_in_steps(self, reads: list[Read]) -> Iterator[None]:
         """Yields after each slice's worth of work, so that the caller can let other streams run."""
         reader = self._reader
         if reader is None or not self.reading or not reads:
             return
         self._last_read_at = reads[-1][0]
-        work, slices, add = 0, reader.inflater.slices, self.content.add
         try:
-            for at, data in reads:
-                for plain in slices(data):
-                    for event in reader.feed(plain):
-                        add(at, event)
-                    work += len(plain)
-                    if work >= SLICE_BYTES:
-                        work, event = 0, ()  # an event's text can be large, and a pause would keep it
-                        self.condense_text()
-                        yield
-                        if not self.reading:
-                            return
+            for _ in reader.feed_in_steps(reads, self.content.add):
+                self.condense_text()
+                yield
+                if not self.reading:
+                    return
         except Unreadable:
             self.stop_reading()
 

@@ -23,11 +23,16 @@ _MEMBER_COST: Final = 8 * 1024  # starting a gzip member or a zstd frame is as m
 _MAX_ZSTD_WINDOW_LOG: Final = 23  # 8 MiB, the most that HTTP's zstd coding allows
 _MAX_CODINGS: Final = 2
 
+# When it arrived, and its bytes
+Read = tuple[float, bytes]
+
 
 class _Codec(Protocol):
     held_bytes: int  # of its output, which later input may refer to
+    has_more: bool  # the last input is not used up
 
-    def inflate(self, data: bytes) -> Iterator[bytes]: ...
+    def inflate(self, data: bytes) -> bytes:
+        """About a slice at most. While the codec `has_more`, it is given no data."""
 
 
 class _Zlib:
@@ -36,37 +41,36 @@ class _Zlib:
     held_bytes = 0  # its window of 32 KiB is among what every request is expected to take
 
     def __init__(self) -> None:
+        self.has_more = False
         self._state: zlib._Decompress | None = None
+        self._unused = b""
 
-    def inflate(self, data: bytes) -> Iterator[bytes]:
-        while True:
-            if self._state is None or self._state.eof:
-                if not data:
-                    return
-                wrapped = data[0] == 0x1F or data[0] & 0x8F == 0x08
-                self._state = zlib.decompressobj(zlib.MAX_WBITS | 32 if wrapped else -zlib.MAX_WBITS)
-            plain = self._state.decompress(data, SLICE_BYTES)
-            yield plain
-            data = self._state.unused_data if self._state.eof else self._state.unconsumed_tail
-            if not data and len(plain) < SLICE_BYTES:
-                return
+    def inflate(self, data: bytes) -> bytes:
+        state, data = self._state, data or self._unused
+        if state is None:
+            wrapped = data[0] == 0x1F or data[0] & 0x8F == 0x08
+            state = self._state = zlib.decompressobj(zlib.MAX_WBITS | 32 if wrapped else -zlib.MAX_WBITS)
+        plain = state.decompress(data, SLICE_BYTES)
+        if state.eof:
+            self._state, self._unused = None, state.unused_data
+            self.has_more = self._unused != b""
+        else:
+            self._unused = state.unconsumed_tail
+            self.has_more = len(plain) == SLICE_BYTES  # nothing else leaves input unused
+        return plain
 
 
 class _Brotli:
     def __init__(self) -> None:
+        self.has_more = False
         self._state = brotli.Decompressor()
         self.held_bytes = self._window = self._inflated = 0
 
-    def inflate(self, data: bytes) -> Iterator[bytes]:
+    def inflate(self, data: bytes) -> bytes:
+        state = self._state
         self._window = self._window or 1 << 17 + (data[0] >> 1 & 7)  # at most: RFC 7932, section 9.1
-        plain = self._process(data)
-        yield plain
-        while not self._state.is_finished() and (plain or not self._state.can_accept_more_data()):
-            plain = self._process(b"")
-            yield plain
-
-    def _process(self, data: bytes) -> bytes:
-        plain: bytes = self._state.process(data, output_buffer_limit=SLICE_BYTES)
+        plain: bytes = state.process(data, output_buffer_limit=SLICE_BYTES)
+        self.has_more = not state.is_finished() and bool(plain or not state.can_accept_more_data())
         self._inflated += len(plain)
         # The decoder runs ahead of what it hands over, as far as its window goes.
         may_be_ahead = len(plain) > SLICE_BYTES // 2
@@ -76,24 +80,22 @@ class _Brotli:
 
 class _Zstd:
     def __init__(self) -> None:
+        self.has_more = False
         self._state: zstd.ZstdDecompressor | None = None
         self.held_bytes = self._window = 0
 
-    def inflate(self, data: bytes) -> Iterator[bytes]:
-        while True:
-            if self._state is None or self._state.eof:
-                if not data:
-                    return
-                window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_LOG}
-                self._state = zstd.ZstdDecompressor(options=window)
-                self.held_bytes, self._window = 0, _zstd_window(data)
-            plain = self._state.decompress(data, SLICE_BYTES)
-            if self.held_bytes < self._window:
-                self.held_bytes += len(plain)
-            yield plain
-            if self._state.needs_input:
-                return
-            data = self._state.unused_data
+    def inflate(self, data: bytes) -> bytes:
+        state = self._state
+        if state is None or state.eof:
+            data = (state.unused_data if state else b"") + data
+            window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _MAX_ZSTD_WINDOW_LOG}
+            state = self._state = zstd.ZstdDecompressor(options=window)
+            self.held_bytes, self._window = 0, _zstd_window(data)
+        plain = state.decompress(data, SLICE_BYTES)
+        self.has_more = bool(state.unused_data) if state.eof else not state.needs_input
+        if self.held_bytes < self._window:
+            self.held_bytes += len(plain)
+        return plain
 
 
 def _zstd_window(frame: bytes) -> int:
@@ -131,38 +133,40 @@ class Inflater:
     def release(self) -> None:
         self._known, self._codecs = False, []
 
-    def slices(self, data: bytes) -> Iterable[bytes]:
+    def slices(self, reads: Iterable[Read]) -> Iterator[Read]:
         """Nothing is inflated before it is asked for. Raises Unreadable, then or at once."""
         if not self._known:
             raise Unreadable
         # A codec copies what follows each member, so a large input would take quadratic time.
-        parts = _cut(data)
+        slices = _cut(reads)
         for codec in self._codecs:
-            parts = self._inflated(codec, parts)
-        return parts
+            slices = _cut(self._inflated(codec, slices))
+        return slices
 
-    def _inflated(self, codec: _Codec, parts: Iterable[bytes]) -> Iterator[bytes]:
+    def _inflated(self, codec: _Codec, slices: Iterable[Read]) -> Iterator[Read]:
+        earned_per_byte = _MAX_RATIO if codec is self._codecs[0] else 0
         try:
-            for part in parts:
-                if codec is self._codecs[0]:
-                    self._allowance += len(part) * _MAX_RATIO
-                least_cost = 0
-                for plain in codec.inflate(part):
-                    self._allowance -= len(plain) if len(plain) > least_cost else least_cost
-                    if self._allowance < 0:
-                        raise Unreadable
-                    least_cost = _MEMBER_COST
-                    yield from _cut(plain)
+            for at, data in slices:
+                plain = codec.inflate(data)
+                self._allowance += len(data) * earned_per_byte - len(plain)
+                while self._allowance >= 0:
+                    yield at, plain
+                    if not codec.has_more:
+                        break
+                    plain = codec.inflate(b"")
+                    self._allowance -= max(len(plain), _MEMBER_COST)
+                else:
+                    raise Unreadable
         except (zlib.error, brotli.error, zstd.ZstdError):
             raise Unreadable from None
 
 
-def _cut(data: bytes) -> Iterable[bytes]:
-    if len(data) > SLICE_BYTES:
-        return _slices_of(data)
-    return (data,) if data else ()
-
-
-def _slices_of(data: bytes) -> Iterator[bytes]:
-    for start in range(0, len(data), SLICE_BYTES):
-        yield data[start : start + SLICE_BYTES]
+def _cut(reads: Iterable[Read]) -> Iterator[Read]:
+    """No slice is empty."""
+    for read in reads:
+        at, data = read
+        if len(data) > SLICE_BYTES:
+            for start in range(0, len(data), SLICE_BYTES):
+                yield at, data[start : start + SLICE_BYTES]
+        elif data:
+            yield read

@@ -1,11 +1,11 @@
 """Reads one reply: inflates it, finds its framing and hands each payload to the dialect."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 from tokentach.wire.decoding import Unreadable, decoder
-from tokentach.wire.encodings import Inflater
+from tokentach.wire.encodings import SLICE_BYTES, Inflater, Read
 from tokentach.wire.endpoints import Endpoint
 from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.framings import Framing, Payload
@@ -59,15 +59,14 @@ class Reply:
 
 
 class ReplyReader(Reply):
-    """`headers` must find names in lower case. `feed` raises Unreadable when no more can be read."""
+    """`headers` must find names in lower case."""
 
     def __init__(self, endpoint: Endpoint, status: int, headers: Mapping[str, str], max_bytes: int) -> None:
         super().__init__()
-        self.inflater = Inflater(headers.get("content-encoding", ""), max_bytes)
+        self._inflater = Inflater(headers.get("content-encoding", ""), max_bytes)
         self.successful = 200 <= status < 300
         self._status = status
         self._dialect = endpoint.dialect
-        self._read_event = endpoint.dialect.read_event
         self._max_bytes = max_bytes
         self._framing: Framing | None = None
         self._opening = b""  # too few bytes to tell the framing by
@@ -85,33 +84,29 @@ class ReplyReader(Reply):
 
     @property
     def buffered_bytes(self) -> int:
-        return self.inflater.held_bytes + (self._framing.buffered_bytes if self._framing else 0)
+        return self._inflater.held_bytes + (self._framing.buffered_bytes if self._framing else 0)
 
-    def feed(self, plain: bytes) -> list[Event]:
-        """The events that these inflated bytes complete."""
-        if self._framing is None:
-            if self._labelled is not AwsEventStream:
-                plain = (self._opening + plain).lstrip(_PADDING)
-            if plain[:8] in _SSE_FIELD_PREFIXES and not (plain and self._labelled is AwsEventStream):
-                self._opening = plain
-                return []
-            kind = self._framing_for(plain)
-            self._framing = self._adopt(kind)
-            if kind is WholeBody and self.successful and self._dialect.opens_json_lines:
-                self._framing = UntilFirstLine(self._max_bytes, self._adopt_by_first_line)
-            elif kind is WholeBody and self.successful and self._holds_vectors:
-                self._framing = Vectors(self._max_bytes)
-        events: list[Event] = []
-        for payload in self._framing.feed(plain):
-            self.payloads += 1
-            if payload and payload[0] == _OPEN_BRACE:  # as `_event` would, without the cost of the call
-                try:
-                    events.append(self._read_event(payload, self.facts))
-                except Unreadable:
-                    events.append(UNREADABLE_EVENT)
-            else:
-                events.append(self._event(payload))
-        return events
+    def feed_in_steps(self, reads: Iterable[Read], add: Callable[[float, Event], None]) -> Iterator[None]:
+        """Gives `add` each event, with the time of the read that completes it.
+
+        Yields after each slice's worth of work. Raises Unreadable when no more can be read.
+        """
+        work, facts, read_event = 0, self.facts, self._dialect.read_event
+        for at, plain in self._inflater.slices(reads):
+            for payload in self._framing.feed(plain) if self._framing else self._open(plain):
+                self.payloads += 1
+                # As `_event` would, without the cost of the call
+                if payload and payload[0] == _OPEN_BRACE:
+                    try:
+                        add(at, read_event(payload, facts))
+                    except Unreadable:
+                        add(at, UNREADABLE_EVENT)
+                else:
+                    add(at, self._event(payload))
+            work += len(plain)
+            if work >= SLICE_BYTES:
+                work, payload = 0, None  # an event can be large, and a pause would keep it
+                yield
 
     def finish(self) -> list[Event]:
         """The events that the end of the body completes."""
@@ -132,7 +127,22 @@ class ReplyReader(Reply):
 
     def release(self) -> None:
         self._framing = None
-        self.inflater.release()
+        self._inflater.release()
+
+    def _open(self, plain: bytes) -> list[Payload]:
+        """Chooses the framing once there are enough bytes to tell it by, and feeds them to it."""
+        if self._labelled is not AwsEventStream:
+            plain = (self._opening + plain).lstrip(_PADDING)
+            if plain[:8] in _SSE_FIELD_PREFIXES:
+                self._opening = plain
+                return []
+        kind = self._framing_for(plain)
+        self._framing = self._adopt(kind)
+        if kind is WholeBody and self.successful and self._dialect.opens_json_lines:
+            self._framing = UntilFirstLine(self._max_bytes, self._adopt_by_first_line)
+        elif kind is WholeBody and self.successful and self._holds_vectors:
+            self._framing = Vectors(self._max_bytes)
+        return self._framing.feed(plain)
 
     def _adopt(self, kind: Callable[[int], Framing]) -> Framing:
         self.stream = kind is not WholeBody
@@ -167,7 +177,7 @@ class ReplyReader(Reply):
             self.facts.ended |= payload == b"[DONE]" and self._dialect.ends_at_done
             return ()
         try:
-            return self._read_event(payload, self.facts)
+            return self._dialect.read_event(payload, self.facts)
         except Unreadable:
             return UNREADABLE_EVENT
 

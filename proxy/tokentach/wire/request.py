@@ -196,7 +196,7 @@ def _inflated(body: bytes, content_encoding: str, max_bytes: int) -> bytes:
         return body
     inflater = Inflater(content_encoding, max_bytes)
     plain = bytearray()
-    for part in inflater.slices(body):
+    for _, part in inflater.slices([(0, body)]):
         plain += part
         if len(plain) > max_bytes:
             raise Unreadable

@@ -85,9 +85,11 @@ def read_event(payload: bytes, facts: Facts) -> list[Piece]:
     if event.type == "content_block_delta" and delta:
         if delta.text:
             return [(TEXT, 0, delta.text)]
-        if delta.text == "":
-            return [(EMPTY_DELTA, 0, "")]
-        return texts(0, (REASONING, delta.thinking), (TOOL_ARGUMENTS, delta.partial_json))
+        if delta.thinking:
+            return [(REASONING, 0, delta.thinking)]
+        if delta.partial_json:
+            return [(TOOL_ARGUMENTS, 0, delta.partial_json)]
+        return [(EMPTY_DELTA, 0, "")] if delta.text == "" else []
     facts.reasoning_is_summary = True
     if event.type == "content_block_start" and event.content_block:
         return _block(event.content_block, facts)

@@ -8,7 +8,7 @@ from tokentach.wire.counts import Count
 from tokentach.wire.decoding import compact, decoder
 from tokentach.wire.facts import ChoiceIndex, Envelope, Facts, Present
 from tokentach.wire.hashes import call_without_id
-from tokentach.wire.pieces import MEDIA, REASONING, SERVER_TOOL, TEXT, Piece, texts, tool_call
+from tokentach.wire.pieces import MEDIA, REASONING, SERVER_TOOL, TEXT, Piece, tool_call
 
 _Enum = str | int | None  # a number when the caller asked for `enum-encoding=int`
 _AUDIO: Final = ("AUDIO", 4)
@@ -105,7 +105,8 @@ def read(payload: bytes, facts: Facts) -> list[Piece]:
     pieces = []
     for candidate in reply.candidates or ():
         facts.has_result = True
-        facts.note_finish(candidate.index, candidate.finish_reason)
+        if candidate.finish_reason:
+            facts.note_finish(candidate.index, candidate.finish_reason)
         if candidate.grounding_metadata:
             _note_searches(candidate.grounding_metadata, facts)
         for part in (candidate.content or _Content()).parts or ():
@@ -136,12 +137,17 @@ def note_usage(usage: Usage, facts: Facts) -> None:
         reasoning=usage.thoughts_token_count,
     )
     outputs = usage.response_tokens_details or usage.candidates_tokens_details
-    facts.bill.note_media(
-        _tokens_of(_AUDIO, usage.prompt_tokens_details),
-        _tokens_of(_AUDIO, usage.cache_tokens_details),
-        _tokens_of(_AUDIO, outputs),
-        _tokens_of(_IMAGE, outputs),
-    )
+    if usage.cache_tokens_details or _has_media(usage.prompt_tokens_details) or _has_media(outputs):
+        facts.bill.note_media(
+            _tokens_of(_AUDIO, usage.prompt_tokens_details),
+            _tokens_of(_AUDIO, usage.cache_tokens_details),
+            _tokens_of(_AUDIO, outputs),
+            _tokens_of(_IMAGE, outputs),
+        )
+
+
+def _has_media(counts: list[_ByModality] | None) -> bool:
+    return counts is not None and (len(counts) != 1 or counts[0].modality != "TEXT")
 
 
 def _tokens_of(modality: tuple[str, int], counts: list[_ByModality] | None) -> Count:
@@ -164,4 +170,4 @@ def read_part(index: int, part: Part) -> list[Piece]:
         return [(SERVER_TOOL, index, "")]
     if part.inline_data:
         return [(MEDIA, index, "")]
-    return texts(index, (REASONING if part.thought else TEXT, part.text))
+    return [(REASONING if part.thought else TEXT, index, part.text)] if part.text else []

@@ -9,18 +9,12 @@ import msgspec
 from tokentach.wire.framings import Buffered, Payload
 
 _PRELUDE: Final = struct.Struct(">III")  # total length, length of the headers, CRC of those two
+_PRELUDE_BYTES: Final = _PRELUDE.size
 _CRC_BYTES: Final = 4
+_OVERHEAD: Final = _PRELUDE_BYTES + _CRC_BYTES
 _MAX_HEADER_BYTES: Final = 128 * 1024
-_FIXED_VALUE_BYTES: Final = {
-    0: 0,
-    1: 0,
-    2: 1,
-    3: 2,
-    4: 4,
-    5: 8,
-    8: 8,
-    9: 16,
-}  # other types state their length
+# By the type of a header's value. The other types state their length.
+_FIXED_VALUE_BYTES: Final = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
 class AwsEventStream(Buffered):
@@ -42,35 +36,33 @@ class AwsEventStream(Buffered):
 
     def feed(self, data: bytes) -> list[Payload]:
         payloads: list[Payload] = []
-        data, self._prelude, position = self._prelude + data, b"", 0
-        while position < len(data) and not self._out_of_step:
-            if not self._missing:
-                if len(data) - position < _PRELUDE.size:
-                    self._prelude = data[position:]
-                    break
-                if not self._read_prelude(data, position):
+        data, self._prelude, start = self._prelude + data, b"", 0
+        size = 0 if self._out_of_step else len(data)
+        while start < size:
+            if self._missing:
+                end = start + self._missing
+            elif size - start < _PRELUDE_BYTES:
+                self._prelude = data[start:]
+                break
+            else:
+                frame_bytes, self._header_bytes, crc = _PRELUDE.unpack_from(data, start)
+                fits = self._header_bytes <= _MAX_HEADER_BYTES and self._header_bytes + _OVERHEAD <= frame_bytes
+                if not fits or crc != zlib.crc32(data[start : start + 8]):
                     self._out_of_step = True
                     return [*payloads, None]
-                position += _PRELUDE.size
-            part = data[position : position + self._missing]
-            position += len(part)
-            self._missing -= len(part)
-            if self._missing:
-                self._buffer(part)
+                start, end = start + _PRELUDE_BYTES, start + frame_bytes
+            if end > size:
+                self._missing = end - size
+                self._buffer(data[start:])
             else:
-                [frame] = self._complete(part)
+                self._missing = 0
+                [frame] = self._complete(data[start:end])
                 payloads.append(frame and self._as_json(frame))
+            start = end
         return payloads
 
     def finish(self) -> list[Payload]:
         return []
-
-    def _read_prelude(self, data: bytes, start: int) -> bool:
-        """False if it is damaged."""
-        total, self._header_bytes, crc = _PRELUDE.unpack_from(data, start)
-        self._missing = total - _PRELUDE.size
-        fits = self._header_bytes <= _MAX_HEADER_BYTES and self._header_bytes + _CRC_BYTES <= self._missing
-        return bool(fits and crc == zlib.crc32(data[start : start + 8]))
 
     def _as_json(self, frame: bytes) -> bytes:
         if (block := frame[: self._header_bytes]) != self._header_block:

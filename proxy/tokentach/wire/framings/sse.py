@@ -1,5 +1,6 @@
 """Server-sent events."""
 
+import re
 from typing import Final
 
 from tokentach.wire.framings import Buffered, Payload
@@ -10,6 +11,10 @@ _FAILURE: Final = b'{"error":"error"}'
 _MAX_LINES: Final = 50_000  # of one event. Each takes far more memory than its bytes
 _NEWLINE: Final = ord("\n")
 _RETURN: Final = ord("\r")
+_LONE_RETURN: Final = re.compile(rb"\r(?!\n)")
+# What nearly every event is: one line of data, which some dialects put after a name.
+_PLAIN_EVENT: Final = re.compile(rb"(?:event: (?!\s*error).*+\n)?data: (.*+)\n\n")
+_EVENT_END: Final = re.compile(rb"\n\n+")
 
 
 class ServerSentEvents(Buffered):
@@ -27,49 +32,42 @@ class ServerSentEvents(Buffered):
             data, self._pending_ending = self._pending_ending + data, b""
         if _RETURN in data:
             data = self._with_newlines(data)
-        # Nearly every read is one whole event: a line of data, which some dialects put after a name.
-        start, end = 0, data.find(_NEWLINE)
-        if data[:7] == b"event: " and data[7:end].strip() != b"error":
-            start = end + 1
-            end = data.find(_NEWLINE, start)
-        is_one_event = data[end:] == b"\n\n" and data[start : start + 6] == b"data: "
-        if is_one_event and not self._in_event and len(data) <= self._max_bytes:
-            return [data[start + 6 : end]]
-        events = data.split(b"\n\n")
-        rest = events.pop()
         payloads: list[Payload] = []
-        for part in events:
-            if not self._in_event and len(part) <= self._max_bytes:
-                if _NEWLINE not in part and part[:6] == b"data: ":
-                    payloads.append(part[6:])
-                elif part:
-                    payloads += _payloads(part)
+        start, size = 0, len(data)
+        while start < size:
+            if not self._in_event and (end := _PLAIN_EVENT.match(data, start, start + self._max_bytes)):
+                payloads.append(end[1])
+            elif end := _EVENT_END.search(data, start):
+                payloads += self._complete_event(data[start : end.start()])
             else:
-                payloads += self._complete_event(part)
-        if rest:
-            if rest[-1] == _NEWLINE:
-                rest, self._pending_ending = rest[:-1], b"\n" + self._pending_ending
-            self._buffer(rest)
-            self._in_event = True
+                self._begin_event(data[start:])
+                break
+            start = end.end()
         return payloads
 
     def finish(self) -> list[Payload]:
         """Some servers leave out the last blank line."""
         return self._complete_event(b"")
 
+    def _begin_event(self, data: bytes) -> None:
+        if data[-1] == _NEWLINE:
+            data, self._pending_ending = data[:-1], b"\n" + self._pending_ending
+        self._buffer(data)
+        self._in_event = True
+
     def _complete_event(self, data: bytes) -> list[Payload]:
         self._in_event = False
         return [payload for event in self._complete(data) for payload in _payloads(event)]
 
     def _with_newlines(self, data: bytes) -> bytes:
-        data = data.replace(b"\r\n", b"\n")
-        if _RETURN in data[:-1]:
-            self._ends_lines_with_return = True
-        if data[-1] == _RETURN and self._ends_lines_with_return:
-            self._took_return = True
-        elif data[-1] == _RETURN:
-            data, self._pending_ending = data[:-1], b"\r"
-        return data.replace(b"\r", b"\n")
+        if lone := _LONE_RETURN.search(data):
+            self._ends_lines_with_return |= lone.end() < len(data)
+            if data[-1] == _RETURN and self._ends_lines_with_return:
+                self._took_return = True
+            elif data[-1] == _RETURN:
+                data, self._pending_ending = data[:-1], b"\r"
+            data = _LONE_RETURN.sub(b"\n", data)
+        return data.replace(b"\r", b"")
 
 
 def _payloads(event: Payload) -> list[Payload]:
