@@ -14,6 +14,7 @@ from tokentach.export.metrics.deferred import DeferredSinks
 from tokentach.export.otel.batch_queue import BatchQueue
 from tokentach.export.otel.exporter import Exporter
 from tokentach.export.otel.gen_ai_metrics import GenAiMetrics
+from tokentach.export.otel.paced_batch import PacedBatch
 from tokentach.export.request_log import RequestLog
 from tokentach.export.sink import Finished, Sink, SpanIds
 from tokentach.export.traceparent import sampled_caller
@@ -72,9 +73,9 @@ class Telemetry:
             exporter = Exporter(options.destination)
 
             def send(batch: list[Finished]) -> int:
-                return exporter.send(list(map(convert, batch)), len(batch))
+                return exporter.send(PacedBatch(batch, convert, batches.is_urgent), len(batch))
 
-            batches = BatchQueue(options.batching, send, partial(dropped, loss))
+            batches: BatchQueue[Finished] = BatchQueue(options.batching, send, partial(dropped, loss))
             self._flushes.append(batches.flush)
             return batches.put
 

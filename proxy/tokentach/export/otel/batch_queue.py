@@ -23,6 +23,7 @@ class BatchQueue(Generic[_Item]):
         self._waiting: deque[_Item] = deque()
         self._due = threading.Event()
         self._flushes: deque[threading.Event] = deque()
+        self._is_ending = False
         threading.Thread(target=self._run, name="otlp", daemon=True).start()
 
     def put(self, item: _Item) -> None:
@@ -34,8 +35,13 @@ class BatchQueue(Generic[_Item]):
         if waiting + 1 >= self._batching.max_batch and not self._due.is_set():
             self._due.set()
 
+    def is_urgent(self) -> bool:
+        """Another whole batch is waiting already, or the process is ending."""
+        return self._is_ending or len(self._waiting) >= self._batching.max_batch
+
     def flush(self, seconds: float) -> None:
-        done = threading.Event()
+        """For when the process ends."""
+        self._is_ending, done = True, threading.Event()
         self._flushes.append(done)
         self._due.set()
         if not done.wait(seconds):

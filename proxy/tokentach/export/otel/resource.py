@@ -12,6 +12,13 @@ from tokentach.config.load import Config
 SCOPE: Final = InstrumentationScope("tokentach", __version__)
 
 
+class _OnlyResource(Resource):
+    """The exporters look the resource up for every item, and the SDK's hash encodes it as JSON each time."""
+
+    def __hash__(self) -> int:
+        return 0
+
+
 def describe_proxy(config: Config) -> Resource:
     workload, namespace = config.settings.workload, config.settings.namespace
     ours = {
@@ -24,7 +31,8 @@ def describe_proxy(config: Config) -> Resource:
         "k8s.namespace.name": namespace,
         "k8s.pod.name": namespace and config.instance,
     }
-    return Resource.create({name: value for name, value in ours.items() if value} | config.otlp.resource)
+    described = Resource.create({name: value for name, value in ours.items() if value} | config.otlp.resource)
+    return _OnlyResource(described.attributes, described.schema_url)
 
 
 def _instance_id(config: Config) -> str | None:

@@ -1,5 +1,8 @@
 """One span a request."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
@@ -21,7 +24,7 @@ def as_span(finished: Finished, resource: Resource, limits: SpanLimits) -> Reada
     if finished.conversation:
         attributes["tokentach.conversation"] = finished.conversation
     events = (
-        Event(name, BoundedAttributes(limits.event_attributes, own), start_ns + round(at * 1e9))
+        Event(name, _within(own, limits.event_attributes), start_ns + round(at * 1e9))
         for name, at, own in span_events(record)
     )
     return ReadableSpan(
@@ -29,7 +32,7 @@ def as_span(finished: Finished, resource: Resource, limits: SpanLimits) -> Reada
         span_context(ids),
         SpanContext(ids.trace_id, ids.parent_span_id, is_remote=True) if ids.parent_span_id else None,
         resource,
-        BoundedAttributes(limits.attributes, attributes, max_value_len=limits.value_length),
+        _within(attributes, limits.attributes, limits.value_length),
         BoundedList.from_seq(limits.events, events),
         kind=SpanKind.CLIENT,
         status=Status(StatusCode.ERROR if record.failure_reason else StatusCode.UNSET),
@@ -37,3 +40,10 @@ def as_span(finished: Finished, resource: Resource, limits: SpanLimits) -> Reada
         end_time=finished.ended_ns,
         instrumentation_scope=SCOPE,
     )
+
+
+def _within(attributes: dict[str, Any], count: int, value_length: int | None = None) -> Mapping[str, Any]:
+    """The SDK's container is slow to fill and to read, so it is used only where a limit can apply."""
+    if value_length is None and len(attributes) <= count:
+        return attributes
+    return BoundedAttributes(count, attributes, max_value_len=value_length)
