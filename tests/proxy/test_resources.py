@@ -182,6 +182,16 @@ def test_the_containers_limit_is_read_from_either_version_of_cgroups(tmp_path, n
     assert memory.container_limit(tmp_path) == limit
 
 
+@pytest.mark.parametrize("is_container", [True, False])
+def test_memory_in_use_follows_the_socket_buffers_of_a_container_but_not_of_the_host(tmp_path, is_container):
+    if is_container:
+        (tmp_path / "memory.max").write_text("max\n")
+    for terabytes in (2, 1):
+        (tmp_path / "memory.stat").write_text(f"anon 4096\nsock {terabytes << 40}\nvmalloc 0\n")
+        sockets, resident = divmod(memory.used_bytes(tmp_path), 1 << 40)
+        assert sockets == terabytes * is_container and resident > 10 << 20
+
+
 def test_admission_fits_the_limit_on_descriptors(start_proxy):
     options = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))}
     finish = threading.Event()

@@ -3,10 +3,12 @@
 import asyncio
 import ctypes
 import mmap
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import Final
 
@@ -15,7 +17,8 @@ from tokentach.diagnostics import log
 _CGROUP: Final = Path("/sys/fs/cgroup")  # a container sees its own control group here
 _LIMIT_FILES: Final = ("memory.max", "memory/memory.limit_in_bytes")  # in versions 2 and 1
 _NO_LIMIT_FROM: Final = 2**60
-_SOCKET_BYTES: Final = re.compile(r"^sock (\d+)$", re.MULTILINE)
+_SOCKET_BYTES: Final = re.compile(rb"^sock (\d+)$", re.MULTILINE)
+_FILE_BYTES: Final = 8192
 
 # Shares of the room between the memory in use at the start and the limit
 _STOP_INSPECTING_AT: Final = 0.6
@@ -39,16 +42,25 @@ def container_limit(cgroup: Path = _CGROUP) -> int | None:
     return None
 
 
-def used_bytes() -> int | None:
+def used_bytes(cgroup: Path = _CGROUP) -> int | None:
     """Resident memory and, in a container, its sockets' buffers. None on systems other than Linux."""
-    try:
-        resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-    except OSError:
+    process, container = _open_statistics(cgroup)
+    if process is None:
         return None
+    resident = int(os.pread(process, _FILE_BYTES, 0).split()[1]) * mmap.PAGESIZE
+    sockets = [] if container is None else _SOCKET_BYTES.findall(os.pread(container, _FILE_BYTES, 0))
+    return resident + sum(map(int, sockets))
+
+
+@cache
+def _open_statistics(cgroup: Path) -> tuple[int | None, int | None]:
+    """They stay open, as opening them for each check would be half of an idle proxy's work."""
+    process = container = None
     with suppress(OSError):
-        if (_CGROUP / "memory.max").exists():  # the host's root group has none, and counts every program
-            return resident + sum(map(int, _SOCKET_BYTES.findall((_CGROUP / "memory.stat").read_text())))
-    return resident
+        process = os.open("/proc/self/statm", os.O_RDONLY)
+        if (cgroup / "memory.max").exists():  # the host's root group has none, and counts every program
+            container = os.open(cgroup / "memory.stat", os.O_RDONLY)
+    return process, container
 
 
 def return_free_memory() -> None:
