@@ -142,23 +142,24 @@ def test_a_large_request_of_broken_characters_keeps_its_model_in_little_memory()
     assert meter.request.model == "m" and peak < 24
 
 
-@pytest.mark.parametrize(("seconds_apart", "goes_on"), [(10, True), (0.02, False)])
-async def test_a_long_connection_regains_its_allowance_of_work(monkeypatch, seconds_apart, goes_on):
+@pytest.mark.parametrize(
+    ("seconds_apart", "cost_s", "goes_on"), [(10, 0.01, True), (0.02, 0.01, False), (0.02, 0.0005, True)]
+)
+async def test_a_long_connection_regains_its_allowance_of_work(monkeypatch, seconds_apart, cost_s, goes_on):
     clock, stops = SimpleNamespace(now=0), []
     for name in ("perf_counter", "thread_time"):
         monkeypatch.setattr(f"tokentach.observe.backlog.{name}", lambda: clock.now)
 
     def costly_turn(reads):
-        clock.now += 0.01
+        clock.now += cost_s
         yield
 
     parser = Mock(
         reading=True, buffered_bytes=0, feed_in_steps=costly_turn, stop_reading=lambda: stops.append(1)
     )
-    backlog = Backlog(
-        parser, SimpleNamespace(budget=InspectionBudget(1000), scheduler=Scheduler(print)), 1000
-    )
-    for _ in range(100):
+    scheduler = Mock(deadline=lambda: clock.now + 0.00005)
+    backlog = Backlog(parser, SimpleNamespace(budget=InspectionBudget(1000), scheduler=scheduler), 1000)
+    for _ in range(2000):
         clock.now += seconds_apart
         backlog.reads.append(b"turn")
         while not backlog.parse():

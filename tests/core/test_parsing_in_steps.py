@@ -4,15 +4,15 @@ import pytest
 
 from tests.support.streams import CHAT, chat, paced
 from tokentach.measure.meter import Meter
-from tokentach.wire.encodings import SLICE_BYTES
 from tokentach.wire.endpoints import find_endpoint
+from tokentach.wire.reply import PAUSE_AFTER_BYTES
 
 
-@pytest.mark.parametrize("event", [chat("word"), chat("word" * 4000)], ids=["small", "large"])
+@pytest.mark.parametrize("event", [chat("word"), chat("word" * 200)], ids=["small", "large"])
 def test_only_a_large_batch_is_parsed_in_steps_and_reading_can_stop_between_them(event):
     meter = Meter(find_endpoint("POST", CHAT), 1 << 20)
     meter.begin_reply(200, {"content-type": "text/event-stream"})
-    small = (SLICE_BYTES - 1) // len(event)
+    small = (PAUSE_AFTER_BYTES - 1) // len(event)
     assert list(meter.feed_in_steps(paced(event, small, 0, 0.001))) == []
     assert meter.content.events == small
 

@@ -14,7 +14,7 @@ from tokentach.measure.lag_discount import MAX_ERROR, speed_error
 from tokentach.measure.usual_waits import UsualWaits, Wait
 from tokentach.record import GENERATION_OPERATIONS, PROVIDER_FAULTS, Record
 
-_FIRST_CONTENT_S: Final = 5
+FIRST_CONTENT_S: Final = 5
 _WHOLE_REPLY_S: Final = 30
 _PROMPT_TOKENS_PER_S: Final = 5_000
 _OUTPUT_TPS: Final = 10
@@ -71,7 +71,7 @@ class Judge:
 
     def _overdue_after(self, record: Record, objectives: Objectives, progress: Progress) -> float:
         if progress.stream:
-            set_by_user, base_s, wait = objectives.ttft_seconds, _FIRST_CONTENT_S, Wait.FIRST_CONTENT
+            set_by_user, base_s, wait = objectives.ttft_seconds, FIRST_CONTENT_S, Wait.FIRST_CONTENT
         else:
             set_by_user, base_s, wait = objectives.reply_seconds, _WHOLE_REPLY_S, Wait.WHOLE_REPLY
         return set_by_user or max(base_s + _prefill_s(progress), self._usual_s(record, wait, progress))
@@ -93,7 +93,7 @@ class Judge:
         if record.ttft_s is None:
             return None
         thinking_s = (delivery.hidden_tokens or 0) / (objectives.output_tps or _OUTPUT_TPS)
-        limit = objectives.ttft_seconds or _FIRST_CONTENT_S + _prefill_s(progress) + thinking_s
+        limit = objectives.ttft_seconds or FIRST_CONTENT_S + _prefill_s(progress) + thinking_s
         if record.ttft_s <= limit:
             return True
         if record.ttft_s - (record.lag_s or 0) <= limit:
@@ -134,7 +134,7 @@ def _include_last_silence(record: Record, progress: Progress, ended_s: float) ->
 def _is_healthy_whole_reply(record: Record, objectives: Objectives, progress: Progress) -> bool:
     """It took no longer than a stream that just met its objective would have."""
     writing_s = (record.output_tokens or 0) / (objectives.output_tps or _OUTPUT_TPS)
-    return (record.duration_s or 0) <= _FIRST_CONTENT_S + _prefill_s(progress) + writing_s
+    return (record.duration_s or 0) <= FIRST_CONTENT_S + _prefill_s(progress) + writing_s
 
 
 def _fast_enough(record: Record, objectives: Objectives, delivery: Delivery) -> bool | None:

@@ -25,7 +25,7 @@ from tokentach.measure.token_estimate import TokenEstimate
 from tokentach.record import Record, SkipReason
 from tokentach.wire.billing import Bill
 from tokentach.wire.decoding import Unreadable
-from tokentach.wire.encodings import Read
+from tokentach.wire.encodings import SLICE_BYTES, Read
 from tokentach.wire.endpoints import Endpoint
 from tokentach.wire.facts import Facts
 from tokentach.wire.fingerprint import fingerprint_request
@@ -64,11 +64,12 @@ class Meter:
         self.reply: Reply | None = None
         self._reader: ReplyReader | None = None  # the same object, where the reply is an HTTP body
         self._last_read_at = 0.0
+        self._uncondensed_bytes = 0
 
     def read_request(self, body: bytes, content_encoding: str = "") -> None:
-        at_once(self.read_request_in_steps(body, content_encoding))
+        at_once(self.estimate_prompt(at_once(self.read_request_in_steps(body, content_encoding))))
 
-    def read_request_in_steps(self, body: bytes, content_encoding: str) -> Steps[None]:
+    def read_request_in_steps(self, body: bytes, content_encoding: str) -> Steps[RequestBody]:
         """Raises Unreadable for a body that is not a JSON object. The first step reads what it asks for."""
         request = RequestBody(self._endpoint, body, content_encoding, self._max_bytes)
         self.request = request.facts
@@ -77,7 +78,10 @@ class Meter:
         if self._endpoint.operation != "embeddings":
             sent = yield from fingerprint_request(request.plain, self._endpoint.model)
             self.request = self.request._replace(sent=sent)
-            yield
+        return request
+
+    def estimate_prompt(self, request: RequestBody) -> Steps[None]:
+        """Does nothing once the reply has reported the prompt's size, so it pays to call it late."""
         unreported = self.reply is None or (self.reply.successful and not self.reply.facts.total_input)
         if unreported and (texts := (yield from request.prompt_texts())):
             self.prompt = TokenEstimate.of_prompt(texts)
@@ -108,14 +112,16 @@ class Meter:
             pass
 
     def feed_in_steps(self, reads: list[Read]) -> Iterator[None]:
-        """Yields after each slice's worth of work, so that the caller can let other streams run."""
+        """Yields after every few events, so that the caller can let other streams run."""
         reader = self._reader
         if reader is None or not self.reading or not reads:
             return
         self._last_read_at = reads[-1][0]
         try:
-            for _ in reader.feed_in_steps(reads, self.content.add):
-                self.condense_text()
+            for size in reader.feed_in_steps(reads, self.content.add):
+                self._uncondensed_bytes += size
+                if self._uncondensed_bytes >= SLICE_BYTES:
+                    self.condense_text()
                 yield
                 if not self.reading:
                     return
@@ -124,6 +130,7 @@ class Meter:
 
     def condense_text(self) -> None:
         """Text can arrive much faster than the ticks that take it to the tokenizer."""
+        self._uncondensed_bytes = 0
         self.content.answer_text.condense()
         self.content.reasoning_text.condense()
 

@@ -16,12 +16,12 @@ BYTES_PER_READ: Final = 128  # what keeping a read takes, apart from its data
 _BATCH_BYTES: Final = 32 * 1024
 # A fast download outruns the steps that the scheduler gives it, so past this each read pays for one.
 _URGENT_BYTES: Final = 1024 * 1024
-_STEP_S: Final = 0.001  # how long one reply may keep the event loop
 
 # A few bytes can be made to cost seconds, by compressing a flood of tiny events. Real replies take about a
 # tenth of this for each byte received.
 _CPU_S_PER_BYTE: Final = 0.25e-6
 _CPU_S_TO_BEGIN_WITH: Final = 0.3
+_CPU_S_FREE: Final = 0.001  # for each catching up, as a short one is mostly the cost of cold caches
 _CPU_SHARE_REGAINED: Final = 0.01  # of the time that passes, as one WebSocket may carry turns for hours
 
 _Read = TypeVar("_Read")
@@ -51,6 +51,7 @@ class Backlog(Generic[_Read]):
         "_regained_until",
         "_reservation",
         "_steps",
+        "_uncharged_s",
         "reads",
         "room",
     )
@@ -65,6 +66,7 @@ class Backlog(Generic[_Read]):
         self._steps: Iterator[None] | None = None
         self._bytes_in_steps = 0
         self._cpu_left_s = _CPU_S_TO_BEGIN_WITH
+        self._uncharged_s = 0.0
         self._regained_until = perf_counter()
 
     def parse_soon(self) -> None:
@@ -105,7 +107,7 @@ class Backlog(Generic[_Read]):
         return _BATCH_BYTES - self.room + self._bytes_in_steps
 
     def _step(self) -> None:
-        deadline, cpu_before = perf_counter() + _STEP_S, thread_time()
+        deadline, cpu_before = self._parts.scheduler.deadline(), thread_time()
         while self._steps or self.reads:
             if self._steps is None:
                 self._steps = self._parser.feed_in_steps(self.reads)
@@ -113,18 +115,22 @@ class Backlog(Generic[_Read]):
                 self._cpu_left_s += self._bytes_in_steps * _CPU_S_PER_BYTE
             for _ in self._steps:
                 if perf_counter() > deadline:
-                    # Only full steps count. Short ones are mostly the cost of cold caches, and harm no one.
                     self._charge_work(thread_time() - cpu_before)
                     self._charge_memory()
                     return
             self._steps, self._bytes_in_steps = None, 0
+        self._uncharged_s = 0
         self._charge_memory()
 
     def _charge_work(self, cpu_s: float) -> None:
+        self._uncharged_s += cpu_s
+        if self._uncharged_s < _CPU_S_FREE:
+            return
         since, self._regained_until = self._regained_until, perf_counter()
         regained = (self._regained_until - since) * _CPU_SHARE_REGAINED
         self._cpu_left_s = max(self._cpu_left_s, min(self._cpu_left_s + regained, _CPU_S_TO_BEGIN_WITH))
-        self._cpu_left_s -= cpu_s
+        self._cpu_left_s -= self._uncharged_s
+        self._uncharged_s = 0
 
     def _charge_memory(self) -> None:
         unparsed = self._unparsed_bytes

@@ -10,6 +10,7 @@ from tokentach.measure.meter import Meter
 from tokentach.measure.turns.turn import Turn
 from tokentach.observe.parts import MeasuringParts
 from tokentach.observe.recorder import OpenRecord
+from tokentach.observe.scheduler import DelayQueue
 
 
 class Generation:
@@ -31,7 +32,11 @@ class Generation:
         self._catch_up = catch_up
         self._turn = turn
         self._ticks = parts.scheduler.next_tick
-        self._ticks.add(self._tick)
+
+    def start_ticking(self) -> None:
+        """Once the whole request is here, as the provider owes nothing before."""
+        if self._opened.in_flight:
+            self._ticks.add(self._tick)
 
     def stop_ticking(self) -> None:
         self._ticks.discard(self._tick)
@@ -63,17 +68,23 @@ class Generation:
         is_current = self._catch_up()
         if not self._opened.in_flight:
             return
-        if meter.content.events:
-            self._ticks = parts.scheduler.next_slow_tick
-        self._ticks.add(self._tick)
+        if not is_current:  # content that waits to be parsed would pass for silence
+            self._tick_again(parts.scheduler.next_step)
+            return
+        self._tick_again(
+            parts.scheduler.next_slow_tick if meter.content.events else parts.scheduler.next_tick
+        )
         # Usage may never come, and a long text cannot be kept until that is known.
         for text in (meter.content.answer_text, meter.content.reasoning_text):
             if text.has_full_slice:
                 parts.tokenizer.count([text], final=False)
-        if is_current:  # or else content that waits to be parsed would pass for silence
-            now = perf_counter()
-            self._opened.record.request_model = meter.request.model
-            parts.recorder.follow(self._opened, meter.tokens_so_far, self._progress(now), now - self._zero)
+        now = perf_counter()
+        self._opened.record.request_model = meter.request.model
+        parts.recorder.follow(self._opened, meter.tokens_so_far, self._progress(now), now - self._zero)
+
+    def _tick_again(self, queue: DelayQueue) -> None:
+        self._ticks = queue
+        queue.add(self._tick)
 
     @property
     def _zero(self) -> float:
@@ -100,4 +111,4 @@ class Generation:
             add_fingerprint(opened.record, meter, opened.caller)
         except Exception as error:
             parts.report("reply", error)
-        parts.recorder.publish(opened)
+        parts.scheduler.go_on(lambda: parts.recorder.publish(opened))

@@ -1,8 +1,10 @@
 """Follows a call to a model over HTTP. A fault in reading either body costs only its figures."""
 
 from collections.abc import Mapping
+from time import perf_counter
 from typing import Final
 
+from tokentach.measure.judgement import FIRST_CONTENT_S
 from tokentach.measure.meter import Meter
 from tokentach.measure.outcome import Cause, Ending
 from tokentach.observe.backlog import BYTES_PER_READ, Backlog
@@ -15,6 +17,8 @@ from tokentach.wire.endpoints import Endpoint
 
 _MAX_STEPS_AT_ONCE: Final = 10
 _MAX_WAITS_FOR_BODY: Final = 20
+# A large prompt lengthens the wait that is allowed, so its size must be known before the shortest wait ends.
+_ESTIMATE_AFTER_S: Final = FIRST_CONTENT_S / 2
 
 
 class HttpCall(UnparsedRequest):
@@ -37,6 +41,7 @@ class HttpCall(UnparsedRequest):
         self._body.add(data, done)
         if done:
             self._parts.scheduler.shortly.add(self._read_body)
+            self._generation.start_ticking()
 
     def begin_reply(self, first_byte_at: float, status: int, headers: Mapping[str, str]) -> None:
         super().begin_reply(first_byte_at, status, headers)
@@ -68,12 +73,14 @@ class HttpCall(UnparsedRequest):
 
     def _catch_up(self) -> bool:
         """True if all of the request, and all that has come of the reply, has been read."""
+        if perf_counter() - self._started_at > _ESTIMATE_AFTER_S:
+            self._body.stop_waiting()
         is_parsed = self._backlog.parse()
         return self._body.done and self._read_body() and is_parsed
 
     def _read_body(self) -> bool:
         """Reads for one step, and asks for another if that was not the last. True if it was."""
-        if not (is_read := self._body.read()):
+        if not (is_read := self._body.read(self._parts.scheduler.deadline())):
             self._parts.scheduler.next_step.add(self._read_body)
         return is_read
 
@@ -89,10 +96,11 @@ class HttpCall(UnparsedRequest):
             if self._is_complete:
                 self._backlog.contained(self._meter.end_reply)
             self._backlog.release()
-            self._finish()
+            scheduler.go_on(self._finish)
 
     def _finish(self) -> None:
-        if not self._body.read():
+        self._body.stop_waiting()
+        if not self._body.read(self._parts.scheduler.deadline()):
             self._parts.scheduler.next_step.add(self._finish)
             return
         if self._meter.content.has_unreadable_parts:

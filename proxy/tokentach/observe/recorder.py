@@ -26,7 +26,7 @@ from tokentach.measure.meter import Meter, printable, seconds
 from tokentach.observe.faults import ReportFault
 from tokentach.observe.headers import HeaderReader
 from tokentach.observe.in_order import InOrder
-from tokentach.observe.scheduler import DelayQueue
+from tokentach.observe.scheduler import Scheduler
 from tokentach.record import GENERATION_OPERATIONS, Operation, Record, format_time
 from tokentach.resources.loop_lag import LagMonitor
 from tokentach.wire.backend import backend_in
@@ -67,7 +67,9 @@ def _objectives(opened: OpenRecord) -> Objectives:
 class Recorder:
     """The life of a record is `open`, `follow` at each tick, `close`, `judge`, and `publish` or `abandon`."""
 
-    def __init__(self, config: Config, telemetry: Telemetry, lag: LagMonitor, report: ReportFault) -> None:
+    def __init__(
+        self, config: Config, telemetry: Telemetry, lag: LagMonitor, scheduler: Scheduler, report: ReportFault
+    ) -> None:
         self.config = config
         self.unpublished: set[OpenRecord] = set()
         self._telemetry = telemetry
@@ -76,7 +78,7 @@ class Recorder:
         self._report = report
         self._headers = HeaderReader(config.settings)
         self._judge = Judge()
-        self._in_order = InOrder(self._publish, DelayQueue(1, report).add)
+        self._in_order = InOrder(self._publish, scheduler.next_slow_tick.add)
         self._tasks = TaskMetrics(telemetry.metrics)
         telemetry.metrics.store.before_reading.append(lambda: self._tasks.expire(time.time()))
         self._in_flight: Counter[tuple[str, str]] = Counter()

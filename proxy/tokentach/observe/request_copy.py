@@ -12,7 +12,7 @@ from tokentach.wire.decoding import Unreadable
 from tokentach.wire.model_scanner import ModelScanner
 from tokentach.wire.steps import Steps
 
-_STEP_S: Final = 0.0005  # after which reading a request lets other streams run
+_SHARE_FOR_WAITING: Final = 1 / 8  # of the budget. When more is in use, no prompt waits for its usage
 
 
 class InspectionBudget(Budget):
@@ -20,9 +20,14 @@ class InspectionBudget(Budget):
 
     def __init__(self, total_bytes: int) -> None:
         super().__init__(total_bytes)
+        self._mostly_free_bytes = total_bytes * (1 - _SHARE_FOR_WAITING)
         self.copies: set[RequestCopy] = set()
         # A prompt takes more memory while it is read, so they are read one at a time.
         self.being_read: RequestCopy | None = None
+
+    @property
+    def is_mostly_free(self) -> bool:
+        return self.free_bytes >= self._mostly_free_bytes
 
     def make_room(self, size: int) -> None:
         """Whole prompts are read early, which loses nothing. Then the largest uploads stop being kept."""
@@ -31,7 +36,11 @@ class InspectionBudget(Budget):
 
 
 class RequestCopy:
-    """Only bytes that have arrived take from the budget. A body that is not kept is scanned for its model."""
+    """Only bytes that have arrived take from the budget. A body that is not kept is scanned for its model.
+
+    Estimating the prompt's tokens costs most, and the reply's usage mostly makes it needless. So while memory
+    is plentiful, that last part waits for `stop_waiting`.
+    """
 
     def __init__(
         self,
@@ -54,7 +63,8 @@ class RequestCopy:
         self._parts: list[bytes] | None = []
         self._scanner: ModelScanner | None = None
         self._steps: Steps[None] | None = None
-        self._is_read = False
+        self._is_read = self._is_waiting = False
+        self._may_wait = True
         budget.copies.add(self)
 
     def add(self, data: bytes, done: bool) -> None:
@@ -71,26 +81,36 @@ class RequestCopy:
 
     def give_way(self) -> None:
         if self.done:
+            self.stop_waiting()
             self._read_until(inf)
         else:
             self._scan_instead()
 
-    def read(self) -> bool:
-        """One step of telling the meter what the request asks for. True once that is over."""
-        if not self._is_read:
-            (self._budget.being_read or self)._read_until(perf_counter() + _STEP_S)
-        return self._is_read
+    def read(self, deadline: float) -> bool:
+        """One step of telling the meter what the request asks for. True once that is over, or waits."""
+        if not (self._is_read or self._is_waiting):
+            (self._budget.being_read or self)._read_until(deadline)
+        return self._is_read or self._is_waiting
+
+    def stop_waiting(self) -> None:
+        self._may_wait = self._is_waiting = False
 
     def release(self) -> None:
         self._is_read, self._steps = True, None
+        self._let_others_read()
+        self._drop_copy()
+
+    def _let_others_read(self) -> None:
         if self._budget.being_read is self:
             self._budget.being_read = None
-        self._drop_copy()
 
     def _read_until(self, deadline: float) -> None:
         self._steps = self._steps or self._reading()
         try:
             for _ in self._steps:
+                if self._is_waiting:
+                    self._let_others_read()
+                    return
                 if perf_counter() > deadline:
                     self._budget.being_read = self
                     return
@@ -106,7 +126,11 @@ class RequestCopy:
         if self._parts is not None:
             body, self._parts = b"".join(self._parts), None
             yield
-            yield from self._meter.read_request_in_steps(body, self._encoding)
+            request = yield from self._meter.read_request_in_steps(body, self._encoding)
+            is_paid_for = request.plain is body  # the budget does not count what was inflated
+            self._is_waiting = self._may_wait and is_paid_for and self._budget.is_mostly_free
+            yield
+            yield from self._meter.estimate_prompt(request)
             return
         if self._scanner:
             self._meter.read_scanned(self._scanner)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
+from math import inf
 from time import perf_counter
 from typing import Final
 
@@ -10,59 +11,107 @@ from tokentach.observe.faults import ReportFault
 
 Job = Callable[[], object]
 
-_STEP_S: Final = 0.0001
-_BATCH_S: Final = 0.01  # jobs that fall due within this share one wake-up, and warm caches
-_MAX_BEHIND_S: Final = 0.2  # past this, steps grow, or jobs would pile up in a saturated proxy
+_STEP_S: Final = 0.00005  # after which jobs pause until the sockets have been read
+_URGENT_STEP_S: Final = 0.001
+# A job takes three times as long alone as just after another of its kind, whose code the CPU still has in its
+# caches. So a job that is due waits for company, and the longer the more jobs there are that could join it.
+_SHORTEST_GATHERING_S: Final = 0.01
+_GATHERING_PER_JOB_S: Final = 0.002
+_LONGEST_GATHERING_S: Final = 0.1
+_MAX_BEHIND_S: Final = 0.3  # past this, steps grow, or jobs would pile up in a saturated proxy
 
 
 class DelayQueue:
-    """Runs each job once, `delay_s` after it was added. One timer serves them all."""
+    """Each job runs once, `delay_s` after it was added or a little later."""
 
-    def __init__(self, delay_s: float, report: ReportFault) -> None:
+    def __init__(self, delay_s: float, wake_at: Callable[[float], None]) -> None:
+        self.due: OrderedDict[Job, float] = OrderedDict()
         self._delay_s = delay_s
-        self._report = report
-        self._loop = asyncio.get_running_loop()
-        self._due: OrderedDict[Job, float] = OrderedDict()
-        self._armed = False
+        self._wake_at = wake_at
 
     def add(self, job: Job) -> None:
         """A job that is already waiting keeps its place."""
-        self._due.setdefault(job, perf_counter() + self._delay_s)
-        if not self._armed:
-            self._arm(self._delay_s)
+        due = self.due.setdefault(job, perf_counter() + self._delay_s)
+        if len(self.due) == 1:
+            self._wake_at(due)
 
     def discard(self, job: Job) -> None:
-        self._due.pop(job, None)
+        self.due.pop(job, None)
 
-    def _arm(self, wait_s: float) -> None:
-        self._armed = True
-        if wait_s > 0:
-            # uvloop reads no socket between a timer and what it calls soon, so the timer takes no step.
-            self._loop.call_later(wait_s + _BATCH_S, self._arm, 0)
+
+class Scheduler:
+    """All queues share one timer and one step, or a chunk could wait behind a step of each."""
+
+    def __init__(self, report: ReportFault) -> None:
+        self._report = report
+        self._loop = asyncio.get_running_loop()
+        self._queues: list[OrderedDict[Job, float]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._wakes_at = inf  # 0 while a step is running or is about to
+        self._step_ends_at = 0.0  # 0 outside a step, and for a job that is far behind
+        self.next_step = self._queue(0)
+        # A client's next request often follows at once, and should not wait for the last one's record.
+        self.shortly = self._queue(0.015)
+        self.next_tick = self._queue(0.5)
+        # Once content flows, only a silence of seconds matters, and larger batches cost less for each chunk.
+        self.next_slow_tick = self._queue(1)
+
+    def deadline(self) -> float:
+        """When work that begins now should pause. Work that cannot wait for a step is given longer."""
+        return self._step_ends_at or perf_counter() + _URGENT_STEP_S
+
+    def go_on(self, job: Job) -> None:
+        """For the next part of a job: at once if this step has time left, or else in the next."""
+        if perf_counter() < self.deadline():
+            job()
         else:
-            self._loop.call_soon(self._run_due_jobs)
+            self.next_step.add(job)
 
-    def _run_due_jobs(self) -> None:
-        began = perf_counter()
-        while self._due:
-            job, due = next(iter(self._due.items()))
-            now = perf_counter()
-            if due > began or (now - began > _STEP_S and now - due < _MAX_BEHIND_S):
-                self._arm(due - now)
-                return
-            del self._due[job]
+    def _queue(self, delay_s: float) -> DelayQueue:
+        queue = DelayQueue(delay_s, self._wake_at)
+        self._queues.append(queue.due)
+        return queue
+
+    def _wake_at(self, due: float) -> None:
+        now = perf_counter()
+        wakes_at = due + self._gathering_s() if due > now else 0
+        if wakes_at >= self._wakes_at:
+            return
+        if self._timer:
+            self._timer.cancel()
+        if wakes_at:
+            # uvloop reads no socket between a timer and what it calls soon, so the timer takes no step.
+            self._timer, self._wakes_at = self._loop.call_later(wakes_at - now, self._step_soon), wakes_at
+        else:
+            self._step_soon()
+
+    def _gathering_s(self) -> float:
+        jobs = sum(map(len, self._queues))
+        return min(max(jobs * _GATHERING_PER_JOB_S, _SHORTEST_GATHERING_S), _LONGEST_GATHERING_S)
+
+    def _step_soon(self) -> None:
+        self._timer, self._wakes_at = None, 0
+        self._loop.call_soon(self._step)
+
+    def _step(self) -> None:
+        began = now = perf_counter()
+        while True:
+            due, jobs = self._earliest()
+            self._step_ends_at = began + _STEP_S if now - due < _MAX_BEHIND_S else 0
+            if due > began or 0 < self._step_ends_at < now:
+                break
+            job, _ = jobs.popitem(last=False)
             try:
                 job()
             except Exception as error:
                 self._report("observer", error)
-        self._armed = False
+            now = perf_counter()
+        self._wakes_at, self._step_ends_at = inf, 0
+        self._wake_at(due)
 
-
-class Scheduler:
-    def __init__(self, report: ReportFault) -> None:
-        self.next_step = DelayQueue(0, report)
-        # A client's next request often follows at once, and should not wait for the last one's record.
-        self.shortly = DelayQueue(0.015, report)
-        self.next_tick = DelayQueue(0.5, report)
-        # Once content flows, only a silence of seconds matters, and larger batches cost less for each chunk.
-        self.next_slow_tick = DelayQueue(1, report)
+    def _earliest(self) -> tuple[float, OrderedDict[Job, float]]:
+        earliest, its_queue = inf, self._queues[0]
+        for jobs in self._queues:
+            if jobs and (due := next(iter(jobs.values()))) < earliest:
+                earliest, its_queue = due, jobs
+        return earliest, its_queue

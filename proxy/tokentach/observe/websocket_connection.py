@@ -93,6 +93,7 @@ class WebSocketConnection(UnparsedRequest):
         self._generations[turn] = Generation(
             self._parts, opened, turn.meter, self._blocks, self._backlog.parse, turn
         )
+        self._generations[turn].start_ticking()
 
     def _close_turn(self, turn: Turn) -> None:
         self._generations[turn].finish(turn.ended_at or perf_counter())

@@ -50,11 +50,12 @@ class Service:
         memory = self._memory = MemoryGuard(self.memory_limit, metrics.set_memory_pressure)
         self._lag = LagMonitor(metrics.observe_lag)
 
-        self._recorder = Recorder(config, self.telemetry, self._lag, report)
+        scheduler = Scheduler(report)
+        self._recorder = Recorder(config, self.telemetry, self._lag, scheduler, report)
         self._tokenizer = Tokenizer(count_tokens, partial(metrics.count_error, "tokenizer"))
         parts = MeasuringParts(
             self._recorder,
-            Scheduler(report),
+            scheduler,
             self._tokenizer,
             InspectionBudget(self.capacity.inspection_bytes),
             report,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 from tokentach.wire.decoding import Unreadable, decoder
-from tokentach.wire.encodings import SLICE_BYTES, Inflater, Read
+from tokentach.wire.encodings import Inflater, Read
 from tokentach.wire.endpoints import Endpoint
 from tokentach.wire.facts import Envelope, Facts
 from tokentach.wire.framings import Framing, Payload
@@ -42,6 +42,7 @@ _SIGN_OF_AN_ANSWER: Final = re.compile(
 )
 _SEARCHED_BYTES: Final = 4096  # at each end of a body
 _ACCEPTED: Final = 202
+PAUSE_AFTER_BYTES: Final = 1024  # a few events
 
 _decode_envelope: Final = decoder(Envelope)
 
@@ -86,10 +87,11 @@ class ReplyReader(Reply):
     def buffered_bytes(self) -> int:
         return self._inflater.held_bytes + (self._framing.buffered_bytes if self._framing else 0)
 
-    def feed_in_steps(self, reads: Iterable[Read], add: Callable[[float, Event], None]) -> Iterator[None]:
+    def feed_in_steps(self, reads: Iterable[Read], add: Callable[[float, Event], None]) -> Iterator[int]:
         """Gives `add` each event, with the time of the read that completes it.
 
-        Yields after each slice's worth of work. Raises Unreadable when no more can be read.
+        Where the caller may pause, it yields how many bytes it has read since the last time.
+        Raises Unreadable when no more can be read.
         """
         work, facts, read_event = 0, self.facts, self._dialect.read_event
         for at, plain in self._inflater.slices(reads):
@@ -104,9 +106,10 @@ class ReplyReader(Reply):
                 else:
                     add(at, self._event(payload))
             work += len(plain)
-            if work >= SLICE_BYTES:
-                work, payload = 0, None  # an event can be large, and a pause would keep it
-                yield
+            if work >= PAUSE_AFTER_BYTES:
+                payload = None  # an event can be large, and a pause would keep it
+                yield work
+                work = 0
 
     def finish(self) -> list[Event]:
         """The events that the end of the body completes."""

@@ -46,7 +46,9 @@ class AwsEventStream(Buffered):
                 break
             else:
                 frame_bytes, self._header_bytes, crc = _PRELUDE.unpack_from(data, start)
-                fits = self._header_bytes <= _MAX_HEADER_BYTES and self._header_bytes + _OVERHEAD <= frame_bytes
+                fits = (
+                    self._header_bytes <= _MAX_HEADER_BYTES and self._header_bytes + _OVERHEAD <= frame_bytes
+                )
                 if not fits or crc != zlib.crc32(data[start : start + 8]):
                     self._out_of_step = True
                     return [*payloads, None]
