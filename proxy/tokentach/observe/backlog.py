@@ -21,8 +21,9 @@ _URGENT_BYTES: Final = 1024 * 1024
 # tenth of this for each byte received.
 _CPU_S_PER_BYTE: Final = 0.25e-6
 _CPU_S_TO_BEGIN_WITH: Final = 0.3
-_CPU_S_FREE: Final = 0.001  # for each catching up, as a short one is mostly the cost of cold caches
 _CPU_SHARE_REGAINED: Final = 0.01  # of the time that passes, as one WebSocket may carry turns for hours
+# Catching up in less than this is free. It is mostly the cost of cold caches, and harms no one.
+_CHARGE_EVERY_S: Final = 0.001
 
 _Read = TypeVar("_Read")
 
@@ -73,8 +74,8 @@ class Backlog(Generic[_Read]):
         if self._unparsed_bytes > _URGENT_BYTES:
             self.parse()
         else:
-            self._charge_memory()
             self._parts.scheduler.next_step.add(self.parse)
+        self._charge_memory()
 
     def parse(self) -> bool:
         """Parses for one step, and asks for another if that did not catch up. True if it did."""
@@ -115,17 +116,16 @@ class Backlog(Generic[_Read]):
                 self._cpu_left_s += self._bytes_in_steps * _CPU_S_PER_BYTE
             for _ in self._steps:
                 if perf_counter() > deadline:
-                    self._charge_work(thread_time() - cpu_before)
-                    self._charge_memory()
+                    self._uncharged_s += thread_time() - cpu_before
+                    if self._uncharged_s > _CHARGE_EVERY_S:
+                        self._charge_work()
+                        self._charge_memory()
                     return
             self._steps, self._bytes_in_steps = None, 0
         self._uncharged_s = 0
         self._charge_memory()
 
-    def _charge_work(self, cpu_s: float) -> None:
-        self._uncharged_s += cpu_s
-        if self._uncharged_s < _CPU_S_FREE:
-            return
+    def _charge_work(self) -> None:
         since, self._regained_until = self._regained_until, perf_counter()
         regained = (self._regained_until - since) * _CPU_SHARE_REGAINED
         self._cpu_left_s = max(self._cpu_left_s, min(self._cpu_left_s + regained, _CPU_S_TO_BEGIN_WITH))

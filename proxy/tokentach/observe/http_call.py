@@ -75,8 +75,7 @@ class HttpCall(UnparsedRequest):
         """True if all of the request, and all that has come of the reply, has been read."""
         if perf_counter() - self._started_at > _ESTIMATE_AFTER_S:
             self._body.stop_waiting()
-        is_parsed = self._backlog.parse()
-        return self._body.done and self._read_body() and is_parsed
+        return self._backlog.parse() and self._body.done and self._read_body()
 
     def _read_body(self) -> bool:
         """Reads for one step, and asks for another if that was not the last. True if it was."""
