@@ -20,6 +20,7 @@ from benchmarks.overhead.load import measurements_lost
 from benchmarks.overhead.provider import running_provider
 from benchmarks.overhead.tables import TABLES, Bench, sizing
 
+_SLOW = ("layers", "sizing")
 COLUMNS = {
     "nginx_us": ("nginx", "{:.1f} µs"),
     "nginx_ms": ("nginx", "{:.2f} ms"),
@@ -75,7 +76,7 @@ async def run_tables(tables, rounds, quick, only):
 
 @click.command(help=__doc__)
 @click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
-@click.option("--quick", is_flag=True, help="One round, one format over TLS, and no sizing.")
+@click.option("--quick", is_flag=True, help="One round, one format over TLS, and no layers or sizing.")
 @click.option("--rounds", type=int, help="The tables show medians.  [default: 3]")
 @click.option("--only", multiple=True, help="Run only the rows whose name holds this.")
 def main(tables, quick, rounds, only):
@@ -84,7 +85,7 @@ def main(tables, quick, rounds, only):
     resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
     compileall.compile_dir(Path(tokentach.__file__).parent, quiet=1)  # as installing it would
     gc.disable()  # its pauses would show as delay, so it runs between the loads
-    chosen = [TABLES[name] for name in tables or TABLES if tables or not (quick and name == "sizing")]
+    chosen = [TABLES[name] for name in tables or TABLES if tables or not (quick and name in _SLOW)]
     wrong, lost = uvloop.run(run_tables(chosen, rounds or (1 if quick else 3), quick, only))
     if wrong or lost:
         raise click.ClickException(f"{wrong} records were wrong, and {lost:.0f} measurements were lost.")

@@ -6,6 +6,7 @@ A path that begins with `/plain` goes to the provider as it is, and one that beg
 import asyncio
 import os
 import socket
+import sys
 import tempfile
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -77,7 +78,7 @@ def _started(command, target, folder, **environment):
         yield target
 
 
-def tokentach(provider, folder):
+def tokentach(provider, folder, spans=True):
     """As in production: metrics kept, spans exported, the log written and the vocabulary loaded."""
 
     def cache_vocabulary(cache):
@@ -101,8 +102,15 @@ def tokentach(provider, folder):
         target,
         folder,
         OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{provider.plain_port}",
+        OTEL_TRACES_EXPORTER="otlp" if spans else "none",
         TIKTOKEN_CACHE_DIR=cached("vocabulary-cache", cache_vocabulary),
     )
+
+
+def bare_relay(provider, folder):
+    """Without TLS."""
+    script, target = Path(__file__).with_name("bare_relay.py"), Target(free_port())
+    return _started([sys.executable, script, target.port, provider.plain_port], target, folder)
 
 
 _NGINX = """

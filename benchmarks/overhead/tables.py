@@ -3,10 +3,11 @@
 import asyncio
 import gc
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
 from benchmarks.overhead import proxies
-from benchmarks.overhead.formats import FORMATS
+from benchmarks.overhead.formats import CHAT, FORMATS
 from benchmarks.overhead.load import check_records, drive, measurements_lost, percentile
 from benchmarks.overhead.provider import Ask, Provider
 
@@ -106,6 +107,30 @@ async def formats(bench):
             yield f"**Median over HTTP{suffix}**", {"ratio": median(ratios)}
 
 
+async def layers(bench):
+    """Where the CPU goes, for 200 chat streams: each row adds to the one before"""
+    async with (
+        proxies.running(proxies.bare_relay, bench.provider) as bare,
+        proxies.running(partial(proxies.tokentach, spans=False), bench.provider) as without_spans,
+    ):
+        rows = {
+            "Copying bytes in Python": (bare, CHAT),
+            "Relaying HTTP, with a record from the heads": (without_spans, replace(CHAT, path="/v1/unknown")),
+            "Reading the request and every event": (without_spans, CHAT),
+            "A span": (bench.tokentach, CHAT),
+        }
+
+        async def load(target, form):
+            await bench.fill_pool(target)
+            # So many that most spans leave in whole batches before the end.
+            return await drive(target, bench.provider, Ask(form), _STREAMS, 3, 0.4)
+
+        nginx = await load(bench.nginx, CHAT)
+        for name, (target, form) in rows.items():
+            if bench.wants(name):
+                yield name, _per_chunk(nginx, await load(target, form))
+
+
 async def delay(bench):
     """200 chat streams that begin and end evenly: each chunk's delay"""
     async with proxies.running(proxies.envoy, bench.provider) as envoy:
@@ -146,4 +171,4 @@ async def sizing(bench):
             yield name, figures | (_delays(run) if run.delays else {})
 
 
-TABLES = {table.__name__: table for table in (lone, requests, formats, delay, sizing)}
+TABLES = {table.__name__: table for table in (lone, requests, formats, layers, delay, sizing)}

@@ -119,7 +119,7 @@ class Backlog(Generic[_Read]):
                     self._uncharged_s += thread_time() - cpu_before
                     if self._uncharged_s > _CHARGE_EVERY_S:
                         self._charge_work()
-                        self._charge_memory()
+                    self._charge_memory()
                     return
             self._steps, self._bytes_in_steps = None, 0
         self._uncharged_s = 0
