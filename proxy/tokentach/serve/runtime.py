@@ -16,6 +16,8 @@ from tokentach.serve.memory import return_free_memory
 _T = TypeVar("_T")
 
 _EXIT_WITHIN_S: Final = 1
+# More than a few hundred streams hold, or a burst of them would pause for a collection that frees nothing.
+_COLLECT_AFTER_OBJECTS: Final = 50_000
 
 
 def run_event_loop(main: Callable[[], Awaitable[_T]]) -> _T:
@@ -77,7 +79,7 @@ def settle_memory() -> None:
     """Called once all is loaded. A full collection that walked those objects would stall every stream."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(10_000)
+    gc.set_threshold(_COLLECT_AFTER_OBJECTS)
     return_free_memory()
 
 
