@@ -14,7 +14,7 @@ uvloop = pytest.importorskip("uvloop")
 
 @pytest.fixture
 def never_behind(monkeypatch):
-    monkeypatch.setattr("tokentach.observe.scheduler._MAX_BEHIND_S", 60)  # as the machine may be loaded
+    monkeypatch.setattr("tokentach.observe.scheduler._USUAL_WAIT_S", 60)  # as the machine may be loaded
 
 
 @pytest.mark.usefixtures("never_behind")
@@ -38,12 +38,11 @@ def test_a_chunk_that_comes_during_one_job_is_read_before_the_next(queues):
     assert happened == [b"chunk", "next job"]
 
 
-@pytest.mark.parametrize(("behind_s", "expected"), [(60, ["chunk", "rest"]), (0, ["rest", "chunk"])])
+@pytest.mark.parametrize(("is_behind", "expected"), [(False, ["chunk", "rest"]), (True, ["rest", "chunk"])])
 async def test_the_rest_of_a_job_waits_for_streams_unless_measuring_is_far_behind(
-    monkeypatch, behind_s, expected
+    monkeypatch, is_behind, expected
 ):
-    monkeypatch.setattr("tokentach.observe.scheduler._MAX_BEHIND_S", behind_s)
-    monkeypatch.setattr("tokentach.observe.scheduler._URGENT_STEP_S", 60)  # as the machine may be loaded
+    monkeypatch.setattr("tokentach.observe.scheduler._USUAL_WAIT_S", 0.00001 if is_behind else 60)
     scheduler, happened = Scheduler(print), []
 
     def job():
@@ -52,6 +51,7 @@ async def test_the_rest_of_a_job_waits_for_streams_unless_measuring_is_far_behin
         scheduler.go_on(lambda: happened.append("rest"))
 
     scheduler.next_step.add(job)
+    time.sleep(0.01)
     await asyncio.to_thread(wait_for, lambda: len(happened) == 2)
     assert happened == expected
 

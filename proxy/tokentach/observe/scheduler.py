@@ -12,13 +12,14 @@ from tokentach.observe.faults import ReportFault
 Job = Callable[[], object]
 
 _STEP_S: Final = 0.00005  # after which jobs pause until the sockets have been read
-_URGENT_STEP_S: Final = 0.001
+# In a busy proxy, jobs would pile up. So past this, a step grows with the square of the oldest job's wait.
+_USUAL_WAIT_S: Final = 0.01
+_LONGEST_TURN_S: Final = 0.001  # of one job, in a step that has grown or outside a step
 # A job takes three times as long alone as just after another of its kind, whose code the CPU still has in its
 # caches. So a job that is due waits for company, and the longer the more jobs there are that could join it.
 _SHORTEST_GATHERING_S: Final = 0.01
 _GATHERING_PER_JOB_S: Final = 0.002
 _LONGEST_GATHERING_S: Final = 0.1
-_MAX_BEHIND_S: Final = 0.3  # past this, steps grow, or jobs would pile up in a saturated proxy
 
 
 class DelayQueue:
@@ -48,7 +49,8 @@ class Scheduler:
         self._queues: list[OrderedDict[Job, float]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._wakes_at = inf  # 0 while a step is running or is about to
-        self._step_ends_at = 0.0  # 0 outside a step, and for a job that is far behind
+        self._slept_until = 0.0
+        self._step_ends_at = inf  # outside a step
         self.next_step = self._queue(0)
         # A client's next request often follows at once, and should not wait for the last one's record.
         self.shortly = self._queue(0.015)
@@ -57,12 +59,12 @@ class Scheduler:
         self.next_slow_tick = self._queue(1)
 
     def deadline(self) -> float:
-        """When work that begins now should pause. Work that cannot wait for a step is given longer."""
-        return self._step_ends_at or perf_counter() + _URGENT_STEP_S
+        """When work that begins now should pause."""
+        return min(self._step_ends_at, perf_counter() + _LONGEST_TURN_S)
 
     def go_on(self, job: Job) -> None:
         """For the next part of a job: at once if this step has time left, or else in the next."""
-        if perf_counter() < self.deadline():
+        if perf_counter() < self._step_ends_at:
             job()
         else:
             self.next_step.add(job)
@@ -90,23 +92,26 @@ class Scheduler:
         return min(max(jobs * _GATHERING_PER_JOB_S, _SHORTEST_GATHERING_S), _LONGEST_GATHERING_S)
 
     def _step_soon(self) -> None:
+        if self._timer:
+            self._slept_until = perf_counter()
         self._timer, self._wakes_at = None, 0
         self._loop.call_soon(self._step)
 
     def _step(self) -> None:
-        began = now = perf_counter()
-        while True:
-            due, jobs = self._earliest()
-            self._step_ends_at = began + _STEP_S if now - due < _MAX_BEHIND_S else 0
-            if due > began or 0 < self._step_ends_at < now:
-                break
+        began = perf_counter()
+        due, jobs = self._earliest()
+        waited_s = max(began - max(due, self._slept_until), _USUAL_WAIT_S)
+        self._step_ends_at = began + _STEP_S * (waited_s / _USUAL_WAIT_S) ** 2
+        while due <= began:
             job, _ = jobs.popitem(last=False)
             try:
                 job()
             except Exception as error:
                 self._report("observer", error)
-            now = perf_counter()
-        self._wakes_at, self._step_ends_at = inf, 0
+            due, jobs = self._earliest()
+            if perf_counter() > self._step_ends_at:
+                break
+        self._wakes_at = self._step_ends_at = inf
         self._wake_at(due)
 
     def _earliest(self) -> tuple[float, OrderedDict[Job, float]]:
