@@ -231,6 +231,7 @@ def test_a_tls_listener_takes_large_bodies_and_survives_plain_text(start_proxy, 
         for _ in range(2):
             assert client.request(f"/up{CHAT}", chat_request(caller.model, "y" * 3_000_000)).status() == 200
             assert client.read_body() == b"".join(events)
+        assert not client.socket.session.has_ticket  # one can make a threaded client lose its request
     assert [record["outcome"] for record in caller.records(2)] == ["ok", "ok"]
 
 

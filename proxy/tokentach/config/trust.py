@@ -26,6 +26,8 @@ def system_trust() -> ssl.SSLContext:
 def server_context(cert_file: str | Path, key_file: str | Path | None, names: str = "") -> ssl.SSLContext:
     """`names` is what an error calls the two files, in place of their paths."""
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    # Python's threaded WebSocket client can lose its request if a session ticket arrives as it is sending.
+    context.num_tickets = 0
     try:
         context.load_cert_chain(cert_file, key_file, password="")
     except OSError as error:
