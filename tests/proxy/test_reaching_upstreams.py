@@ -1,17 +1,23 @@
 """TLS, egress proxies, upstreams that cannot be reached, and requests that try to go elsewhere."""
 
+import gc
 import socket
 import threading
 import time
 from base64 import b64encode
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
+from yarl import URL
 
 from tests.support.process import free_port
 from tests.support.streams import chat, chat_end
 from tests.support.upstream import Client, Served, Upstream, call, secure_upstream
 from tests.support.variants import RELAYS, with_patch
+from tokentach.config.schema import Limits
+from tokentach.relay.dialing import Dialer
+from tokentach.relay.failures import Failure
 
 EVENTS = [*(chat(f" {number}") for number in range(10)), chat_end(10)]
 
@@ -178,3 +184,18 @@ def test_oversized_headers_are_refused(shared_proxy, upstream, headers):
             "bad_request",
             [],
         )
+
+
+async def test_refused_connections_leave_nothing_for_the_garbage_collector():
+    dialer = Dialer(Limits())
+    route = SimpleNamespace(upstream=URL(f"http://127.0.0.1:{free_port()}"), egress_proxy=None)
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(100):
+            with suppress(Failure):
+                await dialer.dial(route, pytest.fail)
+        assert gc.collect() < 500  # other threads may leave a little, and a cycle would be 50 each time
+    finally:
+        gc.enable()
+        await dialer.close()

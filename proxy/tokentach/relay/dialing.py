@@ -31,6 +31,12 @@ def _credentials(proxy: URL) -> Headers:
     return [(b"Proxy-Authorization", b"Basic " + b64encode(pair.encode()))]
 
 
+def _break_cycles(error: BaseException | None) -> None:
+    """The connector's frames and their errors refer to each other, so an outage would pile them up."""
+    while error:
+        error.__traceback__, error = None, error.__cause__
+
+
 class _Setup:
     """The connection's receiver until it is ready for a request."""
 
@@ -72,6 +78,7 @@ class Dialer:
                 first_hop if proxy else first_hop.with_port(upstream.port)
             )
         except (aiohttp.ClientError, OSError) as error:
+            _break_cycles(error)
             raise connect_failure(error, to_egress_proxy=proxy is not None) from None
         connection = UpstreamConnection(transport, on_lost)
         if route.tls is None:
