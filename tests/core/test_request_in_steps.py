@@ -1,5 +1,7 @@
 """A large request is read in steps, one request at a time, and gives what reading it at once would."""
 
+import gzip
+import tracemalloc
 from math import inf
 
 import pytest
@@ -96,3 +98,23 @@ def test_waiting_prompts_keep_to_an_eighth_of_the_budget_and_give_way_without_lo
     assert budget.free_bytes == LIMIT
     for meter in meters:
         assert_read_whole(meter)
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [(gzip.compress(BODY), {"content-encoding": "gzip"}), (BODY.replace(b'"m"', b'"\xff"'), {})],
+    ids=["inflated", "repaired"],
+)
+def test_a_waiting_prompt_keeps_no_copy_that_the_budget_does_not_count(budget, body, headers):
+    meter = new_meter()
+    copy = RequestCopy(meter, budget, LIMIT, headers, report=pytest.fail, count_loss=pytest.fail)
+    copy.add(body, done=True)
+    tracemalloc.start()
+    try:
+        assert copy.read(inf) and meter.prompt is None
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < len(BODY) / 2
+    copy.stop_waiting()
+    assert copy.read(inf) and meter.prompt.tokens == pytest.approx(320 * 2000 / 4, rel=0.01)

@@ -67,23 +67,31 @@ class Meter:
         self._uncondensed_bytes = 0
 
     def read_request(self, body: bytes, content_encoding: str = "") -> None:
-        at_once(self.estimate_prompt(at_once(self.read_request_in_steps(body, content_encoding))))
+        request = self.decode_request(body, content_encoding)
+        at_once(self.read_request_in_steps(request))
+        if self.needs_prompt_estimate:
+            at_once(self.estimate_prompt(request))
 
-    def read_request_in_steps(self, body: bytes, content_encoding: str) -> Steps[RequestBody]:
-        """Raises Unreadable for a body that is not a JSON object. The first step reads what it asks for."""
-        request = RequestBody(self._endpoint, body, content_encoding, self._max_bytes)
+    def decode_request(self, body: bytes, content_encoding: str) -> RequestBody:
+        """Raises Unreadable for a body that is not a JSON object."""
+        return RequestBody(self._endpoint, body, content_encoding, self._max_bytes)
+
+    def read_request_in_steps(self, request: RequestBody) -> Steps[None]:
+        """The first step reads what it asks for."""
         self.request = request.facts
         self._adopt_request()
         yield
         if self._endpoint.operation != "embeddings":
             sent = yield from fingerprint_request(request.plain, self._endpoint.model)
             self.request = self.request._replace(sent=sent)
-        return request
+
+    @property
+    def needs_prompt_estimate(self) -> bool:
+        return self.reply is None or (self.reply.successful and not self.reply.facts.total_input)
 
     def estimate_prompt(self, request: RequestBody) -> Steps[None]:
-        """Does nothing once the reply has reported the prompt's size, so it pays to call it late."""
-        unreported = self.reply is None or (self.reply.successful and not self.reply.facts.total_input)
-        if unreported and (texts := (yield from request.prompt_texts())):
+        yield
+        if texts := (yield from request.prompt_texts()):
             self.prompt = TokenEstimate.of_prompt(texts)
 
     def read_scanned(self, scanner: ModelScanner) -> None:

@@ -31,11 +31,13 @@ class Generation:
         self._blocks = blocks
         self._catch_up = catch_up
         self._turn = turn
+        self._asked_at = 0.0  # over HTTP; a turn knows its own
         self._ticks = parts.scheduler.next_tick
 
     def start_ticking(self) -> None:
         """Once the whole request is here, as the provider owes nothing before."""
         if self._opened.in_flight:
+            self._asked_at = perf_counter()
             self._ticks.add(self._tick)
 
     def stop_ticking(self) -> None:
@@ -95,7 +97,9 @@ class Generation:
         progress, turn = progress_of(self._meter), self._turn
         if turn and (turn.awaits_client or not (turn.start_is_known or self._meter.content.events)):
             return progress._replace(silence=None)
-        owed_since = max(self._blocks.reading_since(now), turn.owed_since if turn else 0) - self._zero
+        owed_since = (
+            max(self._blocks.reading_since(now), turn.owed_since if turn else self._asked_at) - self._zero
+        )
         return (
             progress._replace(silent_since_s=owed_since) if owed_since > progress.silent_since_s else progress
         )

@@ -17,7 +17,7 @@ from tokentach.wire.endpoints import Endpoint
 
 _MAX_STEPS_AT_ONCE: Final = 10
 _MAX_WAITS_FOR_BODY: Final = 20
-# A large prompt lengthens the wait that is allowed, so its size must be known before the shortest wait ends.
+# Until it is estimated, a prompt is judged by its bytes. One with images would then become overdue too late.
 _ESTIMATE_AFTER_S: Final = FIRST_CONTENT_S / 2
 
 

@@ -10,6 +10,7 @@ from tokentach.observe.faults import ReportFault
 from tokentach.resources.budget import Budget, Reservation
 from tokentach.wire.decoding import Unreadable
 from tokentach.wire.model_scanner import ModelScanner
+from tokentach.wire.request import RequestBody
 from tokentach.wire.steps import Steps
 
 _SHARE_FOR_WAITING: Final = 1 / 8  # of the budget. When more is in use, no prompt waits for its usage
@@ -87,7 +88,7 @@ class RequestCopy:
             self._scan_instead()
 
     def read(self, deadline: float) -> bool:
-        """One step of telling the meter what the request asks for. True once that is over, or waits."""
+        """One step of telling the meter about the request. True once at most a waiting estimate is left."""
         if not (self._is_read or self._is_waiting):
             (self._budget.being_read or self)._read_until(deadline)
         return self._is_read or self._is_waiting
@@ -126,16 +127,24 @@ class RequestCopy:
         if self._parts is not None:
             body, self._parts = b"".join(self._parts), None
             yield
-            request = yield from self._meter.read_request_in_steps(body, self._encoding)
-            is_paid_for = request.plain is body  # the budget does not count what was inflated
-            self._is_waiting = self._may_wait and is_paid_for and self._budget.is_mostly_free
-            yield
-            yield from self._meter.estimate_prompt(request)
+            yield from self._reading_whole(body)
             return
         if self._scanner:
             self._meter.read_scanned(self._scanner)
         if self.done:
             self._count_loss()
+
+    def _reading_whole(self, body: bytes) -> Steps[None]:
+        meter = self._meter
+        request: RequestBody | None
+        request = meter.decode_request(body, self._encoding)
+        yield from meter.read_request_in_steps(request)
+        if self._may_wait and meter.needs_prompt_estimate and self._budget.is_mostly_free:
+            request = None  # it may hold an inflated or a repaired copy, which the budget does not count
+            self._is_waiting = True
+            yield
+        if meter.needs_prompt_estimate:
+            yield from meter.estimate_prompt(request or meter.decode_request(body, self._encoding))
 
     def _drop_copy(self) -> None:
         self._parts = self._scanner = None

@@ -14,7 +14,7 @@ Job = Callable[[], object]
 _STEP_S: Final = 0.00005  # after which jobs pause until the sockets have been read
 # In a busy proxy, jobs would pile up. So past this, a step grows with the square of the oldest job's wait.
 _USUAL_WAIT_S: Final = 0.01
-_LONGEST_TURN_S: Final = 0.001  # of one job, in a step that has grown or outside a step
+_LONGEST_JOB_S: Final = 0.001  # however long its step is. Work that cannot wait for a step gets this too
 # A job takes three times as long alone as just after another of its kind, whose code the CPU still has in its
 # caches. So a job that is due waits for company, and the longer the more jobs there are that could join it.
 _SHORTEST_GATHERING_S: Final = 0.01
@@ -49,7 +49,7 @@ class Scheduler:
         self._queues: list[OrderedDict[Job, float]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._wakes_at = inf  # 0 while a step is running or is about to
-        self._slept_until = 0.0
+        self._slept_until = 0.0  # a job's wait for company is no sign of a busy proxy
         self._step_ends_at = inf  # outside a step
         self.next_step = self._queue(0)
         # A client's next request often follows at once, and should not wait for the last one's record.
@@ -60,7 +60,7 @@ class Scheduler:
 
     def deadline(self) -> float:
         """When work that begins now should pause."""
-        return min(self._step_ends_at, perf_counter() + _LONGEST_TURN_S)
+        return min(self._step_ends_at, perf_counter() + _LONGEST_JOB_S)
 
     def go_on(self, job: Job) -> None:
         """For the next part of a job: at once if this step has time left, or else in the next."""

@@ -1,15 +1,15 @@
 """A batch that leaves the interpreter to the event loop between any two of its items."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, Final
+from collections.abc import Callable, Iterator
+from typing import Final
 
 from tokentach.export.sink import Finished
 
 _PAUSE_S: Final = 0.0002  # about as long as encoding an item takes
 
 
-class PacedBatch(Sequence[Any]):
+class PacedBatch:
     """Converts each record when the exporter comes to it.
 
     The exporters encode in Python, so their thread holds the interpreter's lock. Without pauses, the event
@@ -26,8 +26,8 @@ class PacedBatch(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, index: Any) -> Any:
-        record = self._records[index]
-        if index and not self._is_urgent():
-            time.sleep(_PAUSE_S)
-        return self._convert(record)
+    def __iter__(self) -> Iterator[object]:
+        for index, record in enumerate(self._records):
+            if index and not self._is_urgent():
+                time.sleep(_PAUSE_S)
+            yield self._convert(record)

@@ -35,14 +35,14 @@ class ServerSentEvents(Buffered):
         payloads: list[Payload] = []
         start, size = 0, len(data)
         while start < size:
-            if not self._in_event and (end := _PLAIN_EVENT.match(data, start, start + self._max_bytes)):
-                payloads.append(end[1])
-            elif end := _EVENT_END.search(data, start):
-                payloads += self._complete_event(data[start : end.start()])
+            if not self._in_event and (match := _PLAIN_EVENT.match(data, start, start + self._max_bytes)):
+                payloads.append(match[1])
+            elif match := _EVENT_END.search(data, start):
+                payloads += self._complete_event(data[start : match.start()])
             else:
                 self._begin_event(data[start:])
                 break
-            start = end.end()
+            start = match.end()
         return payloads
 
     def finish(self) -> list[Payload]:
