@@ -13,7 +13,7 @@ Job = Callable[[], object]
 
 _STEP_S: Final = 0.00005  # after which jobs pause until the sockets have been read
 # In a busy proxy, jobs would pile up. So past this, a step grows with the square of the oldest job's wait.
-_USUAL_WAIT_S: Final = 0.01
+_USUAL_WAIT_S: Final = 0.02
 _LONGEST_JOB_S: Final = 0.001  # however long its step is. Work that cannot wait for a step gets this too
 # A job takes three times as long alone as just after another of its kind, whose code the CPU still has in its
 # caches. So a job that is due waits for company, and the longer the more jobs there are that could join it.
