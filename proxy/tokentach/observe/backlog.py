@@ -74,8 +74,8 @@ class Backlog(Generic[_Read]):
         if self._unparsed_bytes > _URGENT_BYTES:
             self.parse()
         else:
+            self._charge_memory()
             self._parts.scheduler.next_step.add(self.parse)
-        self._charge_memory()
 
     def parse(self) -> bool:
         """Parses for one step, and asks for another if that did not catch up. True if it did."""
