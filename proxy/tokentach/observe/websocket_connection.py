@@ -52,12 +52,15 @@ class WebSocketConnection(UnparsedRequest):
         self._add((now, True, data))
 
     def abandon(self) -> None:
+        self._release()
+        super().abandon()
+
+    def _release(self) -> None:
         if self._backlog:
             self._backlog.release()
         self._reader = self._backlog = None
         while self._generations:
             self._generations.popitem()[1].abandon()
-        super().abandon()
 
     def _add(self, read: Read) -> None:
         if backlog := self._backlog:
@@ -74,8 +77,9 @@ class WebSocketConnection(UnparsedRequest):
                 self._parts.scheduler.next_step.add(self._conclude)
                 return
             backlog.contained(lambda: self._close(reader))
-        self.abandon()
-        super()._conclude()
+        self._release()
+        # Its last response's record may be waiting for the next step, and should be written first.
+        self._parts.scheduler.next_step.add(super()._conclude)
 
     def _close(self, reader: ConnectionReader) -> None:
         record = self._record
