@@ -76,20 +76,6 @@ def test_a_response_is_recorded_and_counted_while_its_connection_stays_open(prox
     assert outcomes(proxy, route) == {"chat": "ok", "other": "ok"}
 
 
-def test_a_connections_record_follows_that_of_the_response_that_ended_with_it(proxy, provider, route):
-    def handler(connection):
-        connection.recv()
-        for message in (CREATED, WORD, json.dumps(response_end("r", 1))):
-            connection.send(message)
-
-    provider.handler = handler
-    for number in range(1, 6):
-        with ask(proxy, route) as connection:
-            list(connection)
-        records = proxy.records(2 * number, route=route)
-    assert [record["operation"] for record in records] == ["chat", "other"] * 5
-
-
 def test_the_time_to_first_audio_reaches_the_metrics(proxy, provider, route):
     with connect(f"ws://127.0.0.1:{proxy.port}/{route}/v1/realtime", proxy=None) as connection:
         connection.recv()

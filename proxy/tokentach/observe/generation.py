@@ -47,7 +47,7 @@ class Generation:
         """A caller that leaves before it has sent its whole request has not waited for the provider."""
         self._let_go()
         parts, meter = self._parts, self._meter
-        parts.recorder.close(self._opened)
+        parts.recorder.close(self._opened, ended_at)
         try:
             texts = meter.texts_to_count()
         except Exception as error:

@@ -4,12 +4,12 @@ A long reply takes several steps to read and may wait for the tokenizer, while t
 neither. The linker needs the two in the order that they happened.
 """
 
-from collections import OrderedDict
+from bisect import insort
 from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Final, Generic, TypeVar
 
-from tokentach.observe.scheduler import Job
+from tokentach.observe.scheduler import Scheduler
 
 _T = TypeVar("_T", bound=Hashable)
 
@@ -18,42 +18,61 @@ _LONGEST_WAIT_S: Final = 5  # a record that a fault has lost must not hold up th
 
 
 class InOrder(Generic[_T]):
-    """`call_again` runs a job a little later, as no other call may come to end a wait."""
+    """A call keeps a place from `note_end` until it is sent or dropped."""
 
-    def __init__(self, send: Callable[[_T], None], call_again: Callable[[Job], None]) -> None:
+    def __init__(self, send: Callable[[_T], None], scheduler: Scheduler) -> None:
         self._send = send
-        self._call_again = call_again
-        self._ended_at: OrderedDict[_T, float] = OrderedDict()
+        self._scheduler = scheduler
+        self._ended_at: dict[_T, float] = {}
+        self._by_end: list[_T] = []
         self._ready: set[_T] = set()
 
-    def note_end(self, call: _T) -> None:
-        self._ended_at[call] = perf_counter()
+    def note_end(self, call: _T, at: float) -> None:
+        """`at` may be in the past. A call that has a place keeps it."""
+        if call not in self._ended_at:
+            self._ended_at[call] = at
+            insort(self._by_end, call, key=self._ended_at.__getitem__)
 
     def send(self, call: _T, started_at: float) -> None:
         """At once, unless a call that ended before this one began is still to come."""
-        if call in self._ended_at and next(iter(self._ended_at.values())) <= started_at + _OVERLAP_S:
+        if call in self._ended_at and self._ended_at[self._by_end[0]] <= started_at + _OVERLAP_S:
             self._ready.add(call)
             self._send_ready()
         else:
             self._send(call)
             self.drop(call)
 
+    def send_last(self, call: _T) -> None:
+        """After every call that has ended so far."""
+        self.note_end(call, now := perf_counter())
+        self.send(call, started_at=now)
+
     def drop(self, call: _T) -> None:
-        if call not in self._ready:
-            self._ended_at.pop(call, None)
+        if call in self._ended_at and call not in self._ready:
+            self._remove(call)
             self._send_ready()
 
     def stop_waiting(self) -> None:
-        self._send_ready(longest_wait_s=0)
+        while self._by_end:
+            self._remove(self._by_end[0])
 
-    def _send_ready(self, longest_wait_s: float = _LONGEST_WAIT_S) -> None:
-        while self._ended_at:
-            call, ended_at = next(iter(self._ended_at.items()))
-            if call not in self._ready and perf_counter() - ended_at < longest_wait_s:
-                if self._ready:
-                    self._call_again(self._send_ready)
+    def _send_ready(self) -> None:
+        """In steps, as hundreds may have waited for one."""
+        deadline = self._scheduler.deadline()
+        while self._ready:
+            first = self._by_end[0]
+            if first not in self._ready and perf_counter() - self._ended_at[first] < _LONGEST_WAIT_S:
+                self._scheduler.next_slow_tick.add(self._send_ready)  # no other call may come to end the wait
                 return
-            del self._ended_at[call]
-            if call in self._ready:
-                self._ready.remove(call)
-                self._send(call)
+            self._remove(first)
+            if self._ready and perf_counter() > deadline:
+                self._scheduler.next_step.add(self._send_ready)
+                return
+
+    def _remove(self, call: _T) -> None:
+        """Sends it, if it is ready."""
+        self._by_end.remove(call)
+        del self._ended_at[call]
+        if call in self._ready:
+            self._ready.remove(call)
+            self._send(call)

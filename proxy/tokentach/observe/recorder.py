@@ -72,13 +72,13 @@ class Recorder:
     ) -> None:
         self.config = config
         self.unpublished: set[OpenRecord] = set()
+        self.in_order = InOrder(self._publish, scheduler)
         self._telemetry = telemetry
         self._metrics = telemetry.metrics
         self._lag = lag
         self._report = report
         self._headers = HeaderReader(config.settings)
         self._judge = Judge()
-        self._in_order = InOrder(self._publish, scheduler.next_slow_tick.add)
         self._tasks = TaskMetrics(telemetry.metrics)
         telemetry.metrics.store.before_reading.append(lambda: self._tasks.expire(time.time()))
         self._in_flight: Counter[tuple[str, str]] = Counter()
@@ -134,7 +134,7 @@ class Recorder:
         until_s = now_s - self._lag_so_far(opened)
         self._set_trouble(opened, self._judge.trouble(opened.record, _objectives(opened), progress, until_s))
 
-    def close(self, opened: OpenRecord) -> None:
+    def close(self, opened: OpenRecord, ended_at: float | None = None) -> None:
         """The request has ended, though its record may still have to be filled in."""
         if opened.in_flight:
             opened.in_flight = False
@@ -145,7 +145,7 @@ class Recorder:
             opened.started_ns = time.time_ns() - round((perf_counter() - opened.started_at) * 1e9)
             opened.record.time = format_time(opened.started_ns / 1e9)
             if opened.record.dialect and opened.record.operation in GENERATION_OPERATIONS:
-                self._in_order.note_end(opened)
+                self.in_order.note_end(opened, ended_at or perf_counter())
 
     def judge(self, opened: OpenRecord, meter: Meter, progress: Progress, ended_s: float) -> None:
         """`meter` has filled the record. `ended_s` is on the meter's clock."""
@@ -161,11 +161,7 @@ class Recorder:
 
     def publish(self, opened: OpenRecord) -> None:
         self.close(opened)
-        self._in_order.send(opened, opened.started_at)
-
-    def stop_waiting(self) -> None:
-        """Publishes the records that wait only for an earlier one."""
-        self._in_order.stop_waiting()
+        self.in_order.send(opened, opened.started_at)
 
     def _publish(self, opened: OpenRecord) -> None:
         """Each sink fails alone."""
@@ -197,7 +193,7 @@ class Recorder:
     def abandon(self, opened: OpenRecord) -> None:
         self.unpublished.discard(opened)
         self.close(opened)
-        self._in_order.drop(opened)
+        self.in_order.drop(opened)
 
     def _lag_at_ends(self, opened: OpenRecord, meter: Meter) -> float:
         first = opened.started_at + (meter.content.first_at or 0)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Final
 
+from tokentach.measure.outcome import Ending
 from tokentach.measure.turns.connection_reader import ConnectionReader, Read
 from tokentach.measure.turns.turn import Turn
 from tokentach.observe.backlog import BYTES_PER_READ, Backlog
@@ -20,12 +21,14 @@ class WebSocketConnection(UnparsedRequest):
     """A request that asks for a WebSocket. If the upstream declines, it is like any unparsed request.
 
     Bytes are parsed a little after they were forwarded, so a turn's record opens a little after its start.
+    Its end is learnt late too. Meanwhile the connection keeps a place for it in the order of records.
     """
 
     def __init__(
         self, parts: MeasuringParts, opened: OpenRecord, path: str, headers: Mapping[str, str]
     ) -> None:
         super().__init__(parts, opened)
+        self._in_order = parts.recorder.in_order
         self._path = path
         self._headers = headers
         self._reader: ConnectionReader | None = None
@@ -51,6 +54,10 @@ class WebSocketConnection(UnparsedRequest):
     def add_client_frames(self, now: float, data: bytes) -> None:
         self._add((now, True, data))
 
+    def end(self, ended_at: float, ending: Ending) -> None:
+        super().end(ended_at, ending)
+        self._keep_place(ended_at)
+
     def abandon(self) -> None:
         self._release()
         super().abandon()
@@ -61,15 +68,27 @@ class WebSocketConnection(UnparsedRequest):
         self._reader = self._backlog = None
         while self._generations:
             self._generations.popitem()[1].abandon()
+        self._in_order.drop(self._opened)
 
     def _add(self, read: Read) -> None:
         if backlog := self._backlog:
             if not backlog.reads:
-                self._parts.scheduler.shortly.add(backlog.parse)
+                self._keep_place(read[0])
+                self._parts.scheduler.shortly.add(self._parse)
             backlog.reads.append(read)
             backlog.room -= len(read[2]) + BYTES_PER_READ
             if backlog.room < 0:
                 backlog.parse_soon()
+
+    def _keep_place(self, since: float) -> None:
+        if self._reader and self._reader.is_measured:
+            self._in_order.note_end(self._opened, since)
+
+    def _parse(self) -> None:
+        if self._backlog and not self._backlog.parse():
+            self._parts.scheduler.next_step.add(self._parse)
+        elif self._ended_at is None:  # otherwise `_conclude` has yet to finish the turns that the end has cut
+            self._in_order.drop(self._opened)
 
     def _conclude(self) -> None:
         if (reader := self._reader) and (backlog := self._backlog):
@@ -78,8 +97,7 @@ class WebSocketConnection(UnparsedRequest):
                 return
             backlog.contained(lambda: self._close(reader))
         self._release()
-        # Its last response's record may be waiting for the next step, and should be written first.
-        self._parts.scheduler.next_step.add(super()._conclude)
+        self._in_order.send_last(self._opened)
 
     def _close(self, reader: ConnectionReader) -> None:
         record = self._record

@@ -99,7 +99,7 @@ class Service:
         while self._recorder.unpublished and perf_counter() < deadline:
             await asyncio.sleep(_POLL_S)
         self._tokenizer.stop_waiting()
-        self._recorder.stop_waiting()
+        self._recorder.in_order.stop_waiting()
         await self.telemetry.flush(max(deadline - perf_counter(), _SHORTEST_FLUSH_S))
         await self._scrapes.wait_for_last(scrape_deadline - perf_counter())
         self._lag.stop()

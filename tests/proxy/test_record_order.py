@@ -1,0 +1,74 @@
+"""A WebSocket's bytes are parsed late and in steps, which must not let records overtake each other."""
+
+import json
+import socket
+from contextlib import suppress
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from tests.support.process import running_proxy
+from tests.support.variants import with_patch
+from tests.support.websocket_provider import running_websocket_provider
+from tests.support.websocket_scripts import event, frame, response_end
+
+CREATED = event("response.created", response={"id": "r"})
+WORD = event("response.output_text.delta", delta=" word")
+FAILED = response_end("r", type="response.failed", status="failed")
+# As under load: reads wait the longest to be parsed, and text waits to be counted.
+BUSY = """
+import time
+from tokentach.observe import scheduler, tokenizer
+scheduler._SHORTEST_GATHERING_S = scheduler._LONGEST_GATHERING_S
+tokenizer.load_counter = lambda: lambda text: time.sleep(0.05) or 1
+"""
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with running_websocket_provider(compression=False) as provider:
+        yield provider
+
+
+@pytest.fixture(scope="module")
+def proxy(provider, tmp_path_factory):
+    config = {"routes": {name: {"upstream": provider.url} for name in ("whole", "cut", "dropped", "failed")}}
+    folder = tmp_path_factory.mktemp("proxy")
+    with running_proxy(folder, config=config, command=with_patch(BUSY)) as proxy:
+        yield proxy
+
+
+def converse(proxy, provider, route, events):
+    """The provider sends the events at once. It drops the connection unless the last one ends a response."""
+
+    def handler(connection):
+        connection.recv()
+        connection.socket.sendall(b"".join(frame(json.dumps(each).encode(), masked=False) for each in events))
+        if events[-1] is WORD:
+            connection.socket.shutdown(socket.SHUT_RDWR)
+
+    provider.handler = handler
+    with connect(f"ws://127.0.0.1:{proxy.port}/{route}/v1/responses", proxy=None) as connection:
+        connection.send(json.dumps(event("response.create", model="m", input=route)))
+        with suppress(ConnectionClosed):
+            list(connection)
+
+
+@pytest.mark.parametrize(("route", "last"), [("whole", response_end("r", 1)), ("cut", WORD)])
+def test_a_connections_record_follows_that_of_its_last_response(proxy, provider, route, last):
+    converse(proxy, provider, route, [CREATED, WORD, last])
+
+    assert [record["operation"] for record in proxy.records(2, route=route)] == ["chat", "other"]
+
+
+@pytest.mark.parametrize(("route", "last"), [("dropped", WORD), ("failed", FAILED)])
+def test_a_quick_retry_on_a_new_connection_is_seen_as_one(proxy, provider, route, last):
+    converse(proxy, provider, route, [CREATED, *[WORD] * 200, last])
+    converse(proxy, provider, route, [CREATED, WORD, response_end("r", 1)])
+
+    records = proxy.records(2, route=route, operation="chat")
+    assert [(each["outcome"] == "ok", each["unmarked_retry"]) for each in records] == [
+        (False, False),
+        (True, True),
+    ]
