@@ -4,6 +4,7 @@ import asyncio
 import gc
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from statistics import median
 
 from benchmarks.overhead import proxies
@@ -13,6 +14,8 @@ from benchmarks.overhead.provider import Ask, Provider
 
 _STREAMS = 200
 _STREAM_S = 2.5
+_TLS_SUFFIXES = {False: "", True: ", TLS"}
+_PROMPT_SIZES = {"3 kB": 3000, "30 kB": 30_000, "300 kB": 300_000, "2 MB": 2_000_000}
 
 
 @dataclass
@@ -58,33 +61,35 @@ def _delays(run):
 
 async def lone(bench):
     """One stream alone, 50 chunks a second: CPU per chunk"""
-    for name, tls in {"Plain": False, "TLS": True}.items():
-        if bench.wants(name):
-            await bench.side_by_side(Ask(tokens=2, tls=tls), calls=1)
-            nginx, ours = await bench.side_by_side(Ask(tokens=200, tls=tls), calls=1)
-            yield name, _per_chunk(nginx, ours) | await bench.accuracy(ours)
+    for tls, suffix in _TLS_SUFFIXES.items():
+        # Chat text, and the format that costs most under load
+        for name in ("Chat text",) if bench.quick else ("Chat text", "Gemini"):
+            if bench.wants(name + suffix):
+                await bench.side_by_side(Ask(FORMATS[name], tokens=2, tls=tls), calls=1)
+                nginx, ours = await bench.side_by_side(Ask(FORMATS[name], tokens=200, tls=tls), calls=1)
+                yield name + suffix, _per_chunk(nginx, ours) | await bench.accuracy(ours)
 
 
 async def requests(bench):
     """Requests of 0.8 s and 34 chunks, one after another: CPU per request"""
-    calls, ratios = 3 if bench.quick else 5, []
-    await bench.side_by_side(Ask(tokens=2, usage=False), calls=1)
-    for size, prompt_bytes in {"3 kB": 3000, "30 kB": 30_000, "300 kB": 300_000, "2 MB": 2_000_000}.items():
-        for usage in (True, False):
-            if bench.wants(name := f"{size}, {'with' if usage else 'no'} usage"):
-                nginx, ours = await bench.side_by_side(
-                    Ask(tokens=34, prompt_bytes=prompt_bytes, usage=usage), calls
-                )
+    calls = 3 if bench.quick else 5
+    for tls in (False,) if bench.quick and not bench.only else (False, True):
+        suffix, ratios = _TLS_SUFFIXES[tls], []
+        await bench.side_by_side(Ask(tokens=2, usage=False, tls=tls), calls=1)
+        for (size, prompt_bytes), usage in product(_PROMPT_SIZES.items(), (True, False)):
+            if bench.wants(name := f"{size}, {'with' if usage else 'no'} usage{suffix}"):
+                ask = Ask(tokens=34, prompt_bytes=prompt_bytes, usage=usage, tls=tls)
+                nginx, ours = await bench.side_by_side(ask, calls)
                 ratios.append(ours.cpu_s / nginx.cpu_s)
                 cpu = {"nginx_ms": nginx.cpu_s / calls * 1e3, "cpu_ms": ours.cpu_s / calls * 1e3}
                 yield name, cpu | {"ratio": ratios[-1]} | await bench.accuracy(ours)
-    if ratios:
-        yield "**Median**", {"ratio": median(ratios)}
+        if ratios:
+            yield f"**Median{suffix}**", {"ratio": median(ratios)}
 
 
 async def formats(bench):
     """200 streams of 120 chunks, begun within 0.4 s: CPU per chunk"""
-    for tls, suffix in {False: "", True: ", TLS"}.items():
+    for tls, suffix in _TLS_SUFFIXES.items():
         names = ["Chat text"] if tls and bench.quick and not bench.only else FORMATS
         baselines, ratios = {}, []
         for name in (name for name in names if bench.wants(name + suffix)):
