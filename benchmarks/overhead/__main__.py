@@ -76,7 +76,7 @@ async def run_tables(tables, rounds, quick, only):
 
 @click.command(help=__doc__)
 @click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
-@click.option("--quick", is_flag=True, help="One round, one format over TLS, and no layers or sizing.")
+@click.option("--quick", is_flag=True, help="One round, little over TLS, and no layers or sizing.")
 @click.option("--rounds", type=int, help="The tables show medians.  [default: 3]")
 @click.option("--only", multiple=True, help="Run only the rows whose name holds this.")
 def main(tables, quick, rounds, only):

@@ -29,6 +29,11 @@ class Bench:
     def wants(self, row):
         return not self.only or any(word in row for word in self.only)
 
+    @property
+    def transports(self):
+        """Whether to use TLS, and what that adds to a row's name. A quick run has no time for TLS."""
+        return [(False, "")] if self.quick and not self.only else _TLS_SUFFIXES.items()
+
     async def side_by_side(self, ask, calls):
         """Both proxies are all but idle under one client, so they can share the time and the core."""
         return await asyncio.gather(
@@ -73,8 +78,8 @@ async def lone(bench):
 async def requests(bench):
     """Requests of 0.8 s and 34 chunks, one after another: CPU per request"""
     calls = 3 if bench.quick else 5
-    for tls in (False,) if bench.quick and not bench.only else (False, True):
-        suffix, ratios = _TLS_SUFFIXES[tls], []
+    for tls, suffix in bench.transports:
+        ratios = []
         await bench.side_by_side(Ask(tokens=2, usage=False, tls=tls), calls=1)
         for (size, prompt_bytes), usage in product(_PROMPT_SIZES.items(), (True, False)):
             if bench.wants(name := f"{size}, {'with' if usage else 'no'} usage{suffix}"):
@@ -139,10 +144,11 @@ async def layers(bench):
 async def delay(bench):
     """200 chat streams that begin and end evenly: each chunk's delay"""
     async with proxies.running(proxies.envoy, bench.provider) as envoy:
-        for name, target in {"nginx": bench.nginx, "Envoy": envoy, "tokentach": bench.tokentach}.items():
-            if bench.wants(name):
-                await bench.fill_pool(target)
-                run = await drive(target, bench.provider, Ask(), _STREAMS, 2, _STREAM_S)
+        targets = {"nginx": bench.nginx, "Envoy": envoy, "tokentach": bench.tokentach}
+        for (tls, suffix), (proxy, target) in product(bench.transports, targets.items()):
+            if bench.wants(name := proxy + suffix):
+                await bench.fill_pool(target, tls)
+                run = await drive(target, bench.provider, Ask(tls=tls), _STREAMS, 2, _STREAM_S)
                 # In the first and the last quarter of the chunks, streams are still joining or leaving.
                 steady = replace(run, delays=run.delays[len(run.delays) // 4 : -len(run.delays) // 4])
                 figures = {"cpu_us": run.cpu_s / len(run.delays) * 1e6} | _delays(steady)
