@@ -8,7 +8,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.support.process import running_proxy
+from tests.support.process import free_port, running_proxy
+from tests.support.upstream import call
 from tests.support.variants import with_patch
 from tests.support.websocket_provider import running_websocket_provider
 from tests.support.websocket_scripts import event, frame, response_end
@@ -33,7 +34,8 @@ def provider():
 
 @pytest.fixture(scope="module")
 def proxy(provider, tmp_path_factory):
-    config = {"routes": {name: {"upstream": provider.url} for name in ("whole", "cut", "dropped", "failed")}}
+    routes = {name: {"upstream": provider.url} for name in ("whole", "cut", "dropped", "failed", "before")}
+    config = {"routes": routes | {"down": {"upstream": f"http://127.0.0.1:{free_port()}"}}}
     folder = tmp_path_factory.mktemp("proxy")
     with running_proxy(folder, config=config, command=with_patch(BUSY)) as proxy:
         yield proxy
@@ -72,3 +74,11 @@ def test_a_quick_retry_on_a_new_connection_is_seen_as_one(proxy, provider, route
         (False, False),
         (True, True),
     ]
+
+
+def test_a_quick_call_over_http_follows_the_response_before_it(proxy, provider):
+    converse(proxy, provider, "before", [CREATED, *[WORD] * 200, FAILED])
+    call(proxy.port, "/down/v1/responses", {"model": "m", "input": "again"})
+
+    proxy.record(route="before", operation="chat"), proxy.record(route="down")
+    assert [record["route"] for record in proxy.records(operation="chat")[-2:]] == ["before", "down"]

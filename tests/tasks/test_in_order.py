@@ -55,6 +55,26 @@ def test_an_end_that_is_learnt_late_takes_its_true_place(calls):
     assert sent == ["beside", "first", "found late", "next"]
 
 
+def test_a_call_that_turns_out_to_end_later_holds_up_the_earlier_ones_no_more(calls):
+    order, sent = calls
+    order.move("first", 1.5)
+    assert sent == ["beside"]
+    order.move("first", 2.5)
+
+    assert sent == ["beside", "next"]
+
+
+def test_an_end_that_is_learnt_very_late_is_still_waited_for(calls, clock):
+    order, sent = calls
+    order.send("first", started_at=0)
+    clock[0] = 60
+    order.note_end("spoken", 30)
+    order.send_last("connection")
+    order.send("spoken", started_at=0)
+
+    assert sent[-2:] == ["spoken", "connection"]
+
+
 def test_what_is_sent_last_waits_for_all_that_have_ended(calls):
     order, sent = calls
     order.send_last("connection")

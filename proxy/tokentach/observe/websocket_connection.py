@@ -18,10 +18,11 @@ _MIN_BACKLOG: Final = 4 * 1024 * 1024
 
 
 class WebSocketConnection(UnparsedRequest):
-    """A request that asks for a WebSocket. If the upstream declines, it is like any unparsed request.
+    """A request that asks for a WebSocket. If the upstream declines, nothing is parsed.
 
     Bytes are parsed a little after they were forwarded, so a turn's record opens a little after its start.
-    Its end is learnt late too. Meanwhile the connection keeps a place for it in the order of records.
+    Its end is learnt late too, and the next call must not overtake it. So while bytes wait, the connection's
+    own record stands in for their turns in `InOrder`.
     """
 
     def __init__(
@@ -85,9 +86,10 @@ class WebSocketConnection(UnparsedRequest):
             self._in_order.note_end(self._opened, since)
 
     def _parse(self) -> None:
-        if self._backlog and not self._backlog.parse():
+        if self._reader and self._backlog and not self._backlog.parse():
             self._parts.scheduler.next_step.add(self._parse)
-        elif self._ended_at is None:  # otherwise `_conclude` has yet to finish the turns that the end has cut
+            self._in_order.move(self._opened, self._reader.read_until)  # a busy connection may never catch up
+        elif self._ended_at is None:  # once closed, it keeps the place until `_conclude` has ended its turns
             self._in_order.drop(self._opened)
 
     def _conclude(self) -> None:

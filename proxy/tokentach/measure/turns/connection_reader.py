@@ -35,6 +35,7 @@ class ConnectionReader:
         """`on_loss` is told of each message of a measured protocol that could not be read."""
         extensions = reply_headers.get("sec-websocket-extensions", "")
         self.reading = True
+        self.read_until = 0.0  # whatever arrived before this has been read
         self._on_loss = on_loss
         self._client = MessageReader(extensions, max_bytes, from_client=True)
         self._server = MessageReader(extensions, max_bytes, from_client=False)
@@ -50,6 +51,7 @@ class ConnectionReader:
     def feed_in_steps(self, reads: Iterable[Read]) -> Iterator[None]:
         """Takes both directions in the order of their arrival. Yields after each small piece of work."""
         for at, from_client, data in reads:
+            self.read_until = at
             for message in (self._client if from_client else self._server).feed(data):
                 if message != b"":
                     self._read_message(at, from_client, message)
