@@ -40,6 +40,11 @@ def app(tmp_path, upstream, bodies, request_usage):
         yield app
 
 
+def by_start(records):
+    """An SDK goes on at `[DONE]`, so its next call can end before that stream has."""
+    return sorted(records, key=lambda record: record["time"])
+
+
 @either_setting
 def test_langchain(app, python_frameworks, request_usage):
     options = [
@@ -55,7 +60,7 @@ def test_langchain(app, python_frameworks, request_usage):
     assert remedy == COUNTED
     assert cut["text"] == "The sea"
     assert "finish" in cut_and_checked["error"]
-    first, second, *_ = app.records(4)
+    first, second, *_ = by_start(app.records(4))
     assert first["output_estimated"] is not request_usage
     assert_counted(second)
 
@@ -78,7 +83,7 @@ def test_the_agents_sdk(app, bodies, python_frameworks, request_usage):
     assert [body.get("prompt_cache_key") for body in bodies] == [None, None, None, "talk-7", "talk-7"]
     assert (bodies[0].get("store"), bodies[4]["store"]) == (None, True)
     assert "stream_options" not in bodies[2]
-    estimated = [record["output_estimated"] for record in app.records(5)]
+    estimated = [record["output_estimated"] for record in by_start(app.records(5))]
     assert estimated == [not request_usage, False, False, False, not request_usage]
 
 
