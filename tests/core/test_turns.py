@@ -301,7 +301,20 @@ def test_how_a_connection_ends(closes, relayed, idle, busy, response):
     assert measure_script("/unmeasured", [(1, CLIENT, create()), *ending], relayed=relayed) == ([], *idle)
     script = [(1, CLIENT, create()), *answer("a", 2)[:-1], *ending]
     cut = {"outcome": response, "ttft_s": 1, "output_tps": None, "output_estimated": True}
+    cut["duration_s"] = 4 if closes else 2.8  # to the close frame, or else to the socket's end
     assert check(RESPONSES, script, cut, relayed=relayed)[1:] == busy
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        (response_end("a"), {"outcome": "ok", "output_estimated": False}),
+        (text(), {"outcome": "client_closed", "answer_chars": 110}),
+    ],
+)
+def test_an_event_that_crosses_the_clients_close_frame_counts(last, expected):
+    ending = [(3, CLIENT, Close()), (3.1, SERVER, last), (9, SERVER, Close())]
+    check(RESPONSES, [(1, CLIENT, create()), *answer("a", 2)[:-1], *ending], expected | {"duration_s": 2.1})
 
 
 def reported_counts(message):

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import threading
 from contextlib import suppress
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.process import free_port, running_proxy
 from tests.support.upstream import call
 from tests.support.variants import with_patch
 from tests.support.websocket_provider import running_websocket_provider
-from tests.support.websocket_scripts import event, frame, response_end
+from tests.support.websocket_scripts import CLOSE, event, frame, response_end
 
 CREATED = event("response.created", response={"id": "r"})
 WORD = event("response.output_text.delta", delta=" word")
@@ -34,11 +35,25 @@ def provider():
 
 @pytest.fixture(scope="module")
 def proxy(provider, tmp_path_factory):
-    routes = {name: {"upstream": provider.url} for name in ("whole", "cut", "dropped", "failed", "before")}
+    names = ("whole", "cut", "dropped", "failed", "before", "left", "lost")
+    routes = {name: {"upstream": provider.url} for name in names}
     config = {"routes": routes | {"down": {"upstream": f"http://127.0.0.1:{free_port()}"}}}
     folder = tmp_path_factory.mktemp("proxy")
     with running_proxy(folder, config=config, command=with_patch(BUSY)) as proxy:
         yield proxy
+
+
+def frames(events):
+    payloads = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in events)
+    return b"".join(frame(payload, masked=False) for payload in payloads)
+
+
+def dial(proxy, route):
+    return connect(f"ws://127.0.0.1:{proxy.port}/{route}/v1/responses", proxy=None)
+
+
+def ask(connection, text):
+    connection.send(json.dumps(event("response.create", model="m", input=text)))
 
 
 def converse(proxy, provider, route, events):
@@ -46,13 +61,13 @@ def converse(proxy, provider, route, events):
 
     def handler(connection):
         connection.recv()
-        connection.socket.sendall(b"".join(frame(json.dumps(each).encode(), masked=False) for each in events))
+        connection.socket.sendall(frames(events))
         if events[-1] is WORD:
             connection.socket.shutdown(socket.SHUT_RDWR)
 
     provider.handler = handler
-    with connect(f"ws://127.0.0.1:{proxy.port}/{route}/v1/responses", proxy=None) as connection:
-        connection.send(json.dumps(event("response.create", model="m", input=route)))
+    with dial(proxy, route) as connection:
+        ask(connection, route)
         with suppress(ConnectionClosed):
             list(connection)
 
@@ -74,6 +89,46 @@ def test_a_quick_retry_on_a_new_connection_is_seen_as_one(proxy, provider, route
         (False, False),
         (True, True),
     ]
+
+
+def test_a_retry_is_seen_as_one_while_the_provider_leaves_a_close_frame_unanswered(proxy, provider):
+    may_answer = threading.Event()
+
+    def freeze(connection):
+        connection.recv()
+        with connection.protocol_mutex:  # which the library needs to answer a close frame
+            connection.socket.sendall(frames([CREATED, WORD]))
+            may_answer.wait(30)
+
+    provider.handler = freeze
+    with dial(proxy, "left") as connection:
+        ask(connection, "left")
+        connection.recv(), connection.recv()
+        connection.socket.sendall(frame((1000).to_bytes(2), masked=True, opcode=CLOSE))
+        try:
+            converse(proxy, provider, "left", [CREATED, WORD, response_end("r", 1)])
+            records = proxy.records(2, route="left", operation="chat")
+        finally:
+            may_answer.set()
+
+    assert [(each["outcome"], each["unmarked_retry"]) for each in records] == [
+        ("client_closed", False),
+        ("ok", True),
+    ]
+
+
+def test_a_response_whose_end_was_lost_comes_before_the_next(proxy, provider):
+    def lose_the_first_end(connection):
+        connection.recv(), connection.recv()
+        second = [event("response.created", response={"id": "s"}), WORD, response_end("s", 1)]
+        connection.socket.sendall(frames([CREATED, WORD, b'{"type": "response.compl', *second]))
+
+    provider.handler = lose_the_first_end
+    with dial(proxy, "lost") as connection:
+        ask(connection, "first"), ask(connection, "second")
+        list(connection)
+
+    assert [each["response_id"] for each in proxy.records(2, route="lost", operation="chat")] == ["r", "s"]
 
 
 def test_a_quick_call_over_http_follows_the_response_before_it(proxy, provider):

@@ -1,7 +1,6 @@
 """Follows a WebSocket: a record for each response on it, and one for the connection."""
 
 from collections.abc import Mapping
-from time import perf_counter
 from typing import Final
 
 from tokentach.measure.outcome import Ending
@@ -67,6 +66,7 @@ class WebSocketConnection(UnparsedRequest):
         if self._backlog:
             self._backlog.release()
         self._reader = self._backlog = None
+        self._parts.scheduler.next_tick.discard(self._end_turns)
         while self._generations:
             self._generations.popitem()[1].abandon()
         self._in_order.drop(self._opened)
@@ -86,10 +86,28 @@ class WebSocketConnection(UnparsedRequest):
             self._in_order.note_end(self._opened, since)
 
     def _parse(self) -> None:
-        if self._reader and self._backlog and not self._backlog.parse():
+        reader, backlog = self._reader, self._backlog
+        if not (reader and backlog):
+            return
+        if not backlog.parse():
             self._parts.scheduler.next_step.add(self._parse)
-            self._in_order.move(self._opened, self._reader.read_until)  # a busy connection may never catch up
+            self._in_order.move(self._opened, reader.read_until)  # a busy connection may never catch up
         elif self._ended_at is None:  # once closed, it keeps the place until `_conclude` has ended its turns
+            if reader.closing_at is None or not reader.is_measured:
+                self._in_order.drop(self._opened)
+            else:
+                self._parts.scheduler.next_tick.add(self._end_turns)
+
+    def _end_turns(self) -> None:
+        """Half a second after a close frame, which a response's last event may cross on the wire.
+
+        The socket can stay open far longer, while the caller is already retrying on another.
+        """
+        if (reader := self._reader) and (backlog := self._backlog):
+            if not backlog.parse():
+                self._parts.scheduler.next_step.add(self._end_turns)
+                return
+            backlog.contained(lambda: reader.end_turns(reader.read_until))
             self._in_order.drop(self._opened)
 
     def _conclude(self) -> None:
@@ -120,5 +138,6 @@ class WebSocketConnection(UnparsedRequest):
         self._generations[turn].start_ticking()
 
     def _close_turn(self, turn: Turn) -> None:
-        self._generations[turn].finish(turn.ended_at or perf_counter())
+        assert self._reader
+        self._generations[turn].finish(turn.ended_at or self._reader.read_until)
         del self._generations[turn]

@@ -36,17 +36,22 @@ class ConnectionReader:
         extensions = reply_headers.get("sec-websocket-extensions", "")
         self.reading = True
         self.read_until = 0.0  # whatever arrived before this has been read
+        self.closing_at: float | None = None  # of the first close frame, or of the last message after it
         self._on_loss = on_loss
         self._client = MessageReader(extensions, max_bytes, from_client=True)
         self._server = MessageReader(extensions, max_bytes, from_client=False)
         self._tracker: Tracker | None = find_tracker(path, on_start, on_finish)
-        self.is_measured = self._tracker is not None
-        self._client_closed_first = False
+        self._client_closed_first = self._cut_a_turn = False
         self._uncondensed_bytes = 0
 
     @property
     def buffered_bytes(self) -> int:
         return self._client.buffered_bytes + self._server.buffered_bytes
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether more turns may start or finish."""
+        return self._tracker is not None
 
     def feed_in_steps(self, reads: Iterable[Read]) -> Iterator[None]:
         """Takes both directions in the order of their arrival. Yields after each small piece of work."""
@@ -56,8 +61,8 @@ class ConnectionReader:
                 if message != b"":
                     self._read_message(at, from_client, message)
                 yield
-            if self._server.close_code is None:
-                self._client_closed_first = self._client.close_code is not None
+            if self.closing_at is None and (self._client.close_code or self._server.close_code):
+                self.closing_at, self._client_closed_first = at, from_client
 
     def stop_reading(self) -> None:
         """What has been measured stands. Later responses get no record."""
@@ -68,25 +73,32 @@ class ConnectionReader:
         self._server.release()
         self._stop_tracking()
 
+    def end_turns(self, at: float, relayed: Outcome = "ok") -> None:
+        """Finishes the open turns. After a close frame, how and when the socket ended does not matter."""
+        if tracker := self._tracker:
+            self._tracker = None
+            self._cut_a_turn = any(turn.ended_at is None for turn in tracker.open_turns)
+            tracker.close(self.closing_at or at, cut_turn_outcome(self._closing(relayed)))
+
     def close(self, at: float, relayed: Outcome) -> tuple[Outcome, str | None]:
         """Finishes the open turns, and returns the connection's own outcome and error type."""
-        closing = Closing(
+        self.end_turns(at, relayed)
+        return connection_outcome(self._closing(relayed), cuts_a_turn=self._cut_a_turn)
+
+    def _closing(self, relayed: Outcome) -> Closing:
+        return Closing(
             relayed,
             client_closed_first=self._client_closed_first,
             server_code=self._server.close_code,
             frames_were_lost=self._client.lost or self._server.lost,
         )
-        cuts_a_turn = False
-        if tracker := self._tracker:
-            self._tracker = None
-            cuts_a_turn = any(turn.ended_at is None for turn in tracker.open_turns)
-            tracker.close(at, cut_turn_outcome(closing))
-        return connection_outcome(closing, cuts_a_turn=cuts_a_turn)
 
     def _read_message(self, at: float, from_client: bool, message: Payload) -> None:
         tracker = self._tracker
         if tracker is None:
             return
+        if self.closing_at is not None:
+            self.closing_at = at
         try:
             if message is None:
                 raise Unreadable
