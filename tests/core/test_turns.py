@@ -317,6 +317,14 @@ def test_an_event_that_crosses_the_clients_close_frame_counts(last, expected):
     check(RESPONSES, [(1, CLIENT, create()), *answer("a", 2)[:-1], *ending], expected | {"duration_s": 2.1})
 
 
+@pytest.mark.parametrize(("asked_at", "duration_s"), [(1, 1), (2.5, 0)])
+def test_what_the_client_sends_after_the_servers_close_frame_lengthens_no_response(asked_at, duration_s):
+    audio = repeated(event("input_audio_buffer.append", audio=sound(0.02)), 5, 3, 0.02)
+    script = in_order((asked_at, CLIENT, ASK), (2, SERVER, Close(1011)))
+    script = [session(), *script, *((at, CLIENT, message) for at, _, message in audio)]
+    check(REALTIME, script, {"outcome": "truncated", "duration_s": duration_s})
+
+
 def reported_counts(message):
     if usage := message.get("usageMetadata"):
         return usage["promptTokenCount"], usage["responseTokenCount"] + usage.get("thoughtsTokenCount", 0)

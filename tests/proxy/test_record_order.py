@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -18,6 +19,10 @@ from tests.support.websocket_scripts import CLOSE, event, frame, response_end
 CREATED = event("response.created", response={"id": "r"})
 WORD = event("response.output_text.delta", delta=" word")
 FAILED = response_end("r", type="response.failed", status="failed")
+HANDSHAKE = (
+    b"GET /idle/v1/responses HTTP/1.1\r\nHost: proxy\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+)
 # As under load: reads wait the longest to be parsed, and text waits to be counted.
 BUSY = """
 import time
@@ -35,7 +40,7 @@ def provider():
 
 @pytest.fixture(scope="module")
 def proxy(provider, tmp_path_factory):
-    names = ("whole", "cut", "dropped", "failed", "before", "left", "lost")
+    names = ("whole", "cut", "dropped", "failed", "before", "left", "lost", "idle")
     routes = {name: {"upstream": provider.url} for name in names}
     config = {"routes": routes | {"down": {"upstream": f"http://127.0.0.1:{free_port()}"}}}
     folder = tmp_path_factory.mktemp("proxy")
@@ -115,6 +120,19 @@ def test_a_retry_is_seen_as_one_while_the_provider_leaves_a_close_frame_unanswer
         ("client_closed", False),
         ("ok", True),
     ]
+
+
+def test_a_request_long_after_the_providers_close_frame_still_gets_its_record(proxy, provider):
+    def close_while_idle(connection):
+        connection.socket.sendall(frame((1001).to_bytes(2), masked=False, opcode=CLOSE))
+        connection.recv()
+
+    provider.handler = close_while_idle
+    with socket.create_connection(("127.0.0.1", proxy.port)) as client:  # a library would answer the frame
+        client.sendall(HANDSHAKE)
+        time.sleep(1)
+        client.sendall(frame(json.dumps(event("response.create", model="m")).encode(), masked=True))
+        assert proxy.record(route="idle", operation="chat")["outcome"] == "truncated"
 
 
 def test_a_response_whose_end_was_lost_comes_before_the_next(proxy, provider):

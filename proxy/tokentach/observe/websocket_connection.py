@@ -93,7 +93,7 @@ class WebSocketConnection(UnparsedRequest):
             self._parts.scheduler.next_step.add(self._parse)
             self._in_order.move(self._opened, reader.read_until)  # a busy connection may never catch up
         elif self._ended_at is None:  # once closed, it keeps the place until `_conclude` has ended its turns
-            if reader.closing_at is None or not reader.is_measured:
+            if reader.closing_at is None or not reader.is_mid_turn:
                 self._in_order.drop(self._opened)
             else:
                 self._parts.scheduler.next_tick.add(self._end_turns)
@@ -107,7 +107,8 @@ class WebSocketConnection(UnparsedRequest):
             if not backlog.parse():
                 self._parts.scheduler.next_step.add(self._end_turns)
                 return
-            backlog.contained(lambda: reader.end_turns(reader.read_until))
+            if reader.is_mid_turn:  # or else a late request, or Gemini Live's usage, may still come
+                backlog.contained(lambda: reader.end_turns(reader.read_until))
             self._in_order.drop(self._opened)
 
     def _conclude(self) -> None:

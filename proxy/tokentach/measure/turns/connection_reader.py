@@ -36,11 +36,14 @@ class ConnectionReader:
         extensions = reply_headers.get("sec-websocket-extensions", "")
         self.reading = True
         self.read_until = 0.0  # whatever arrived before this has been read
-        self.closing_at: float | None = None  # of the first close frame, or of the last message after it
+        self.closing_at: float | None = (
+            None  # of the first close frame, or the server's last message after it
+        )
         self._on_loss = on_loss
         self._client = MessageReader(extensions, max_bytes, from_client=True)
         self._server = MessageReader(extensions, max_bytes, from_client=False)
         self._tracker: Tracker | None = find_tracker(path, on_start, on_finish)
+        self.is_measured = self._tracker is not None
         self._client_closed_first = self._cut_a_turn = False
         self._uncondensed_bytes = 0
 
@@ -49,9 +52,8 @@ class ConnectionReader:
         return self._client.buffered_bytes + self._server.buffered_bytes
 
     @property
-    def is_measured(self) -> bool:
-        """Whether more turns may start or finish."""
-        return self._tracker is not None
+    def is_mid_turn(self) -> bool:
+        return self._tracker is not None and any(turn.ended_at is None for turn in self._tracker.open_turns)
 
     def feed_in_steps(self, reads: Iterable[Read]) -> Iterator[None]:
         """Takes both directions in the order of their arrival. Yields after each small piece of work."""
@@ -76,8 +78,7 @@ class ConnectionReader:
     def end_turns(self, at: float, relayed: Outcome = "ok") -> None:
         """Finishes the open turns. After a close frame, how and when the socket ended does not matter."""
         if tracker := self._tracker:
-            self._tracker = None
-            self._cut_a_turn = any(turn.ended_at is None for turn in tracker.open_turns)
+            self._cut_a_turn, self._tracker = self.is_mid_turn, None
             tracker.close(self.closing_at or at, cut_turn_outcome(self._closing(relayed)))
 
     def close(self, at: float, relayed: Outcome) -> tuple[Outcome, str | None]:
@@ -97,7 +98,7 @@ class ConnectionReader:
         tracker = self._tracker
         if tracker is None:
             return
-        if self.closing_at is not None:
+        if self.closing_at is not None and not from_client:
             self.closing_at = at
         try:
             if message is None:

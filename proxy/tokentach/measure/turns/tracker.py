@@ -44,7 +44,7 @@ class Tracker(ABC):
         for turn in list(self.open_turns):
             if turn.ended_at is None:
                 turn.relayed = relayed
-            self._finish(turn, at)
+            self._finish(turn, max(at, turn.owed_since))  # a request can cross the server's close frame
 
     def abandon(self) -> None:
         """Nothing more can be read. The open turns keep what was measured; their ends are unknown."""
