@@ -36,9 +36,8 @@ class ConnectionReader:
         extensions = reply_headers.get("sec-websocket-extensions", "")
         self.reading = True
         self.read_until = 0.0  # whatever arrived before this has been read
-        self.closing_at: float | None = (
-            None  # of the first close frame, or the server's last message after it
-        )
+        # When the first close frame arrived, or the server's last message after it
+        self.closing_at: float | None = None
         self._on_loss = on_loss
         self._client = MessageReader(extensions, max_bytes, from_client=True)
         self._server = MessageReader(extensions, max_bytes, from_client=False)
